@@ -1,0 +1,40 @@
+"""Headwater: make for datasets."""
+
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from headwater.declarations import File, Input, Output, Var, transform
+    from headwater.errors import BuildFailed, Busy, HeadwaterError, Refusal
+    from headwater.project import Project
+    from headwater.tables import Table
+
+__all__ = [
+    "BuildFailed",
+    "Busy",
+    "File",
+    "HeadwaterError",
+    "Input",
+    "Output",
+    "Project",
+    "Refusal",
+    "Table",
+    "Var",
+    "transform",
+]
+
+# Loaded on first use, so that a transform's `import headwater` does not pay for the planner.
+_HOMES = {
+    "declarations": ("File", "Input", "Output", "Var", "transform"),
+    "errors": ("BuildFailed", "Busy", "HeadwaterError", "Refusal"),
+    "project": ("Project",),
+    "tables": ("Table",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(__import__(f"headwater.{module}", fromlist=[name]), name)
+    raise AttributeError(f"module 'headwater' has no attribute {name!r}")

@@ -1,0 +1,85 @@
+"""The command line: parse, call the library, show the answer."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from headwater import __version__
+from headwater.errors import HeadwaterError, Refusal
+
+# Each command's module. A module is imported when one of its commands is called, and imports the library only then.
+_COMMANDS = {
+    "init": "looking",
+    "scan": "looking",
+    "ls": "looking",
+    "show": "looking",
+    "lineage": "looking",
+    "query": "looking",
+    "plan": "building",
+    "build": "building",
+    "propagate": "building",
+    "builds": "builds",
+    "completion": "looking",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"headwater.cli.{_COMMANDS[cmd_name]}")
+        return next(each for each in vars(module).values() if isinstance(each, click.Command) and each.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Every error is shown here, once."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (HeadwaterError, OSError) as error:
+            from headwater.cli.output import show_error
+
+            show_error(error, as_json=ctx.meta.get("json", False))
+            ctx.exit(2 if isinstance(error, Refusal) else 1)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="headwater")
+def headwater() -> None:
+    """Make for datasets: write plain SQL and Python, and build what is out of date.
+
+    Exit status: 0 success, 1 a failed build, 2 refused before anything ran.
+    """
+
+
+def main() -> NoReturn:
+    gc.set_threshold(200_000, 50, 100)  # a command makes many objects and few cycles
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 0
+    try:
+        headwater.main(prog_name="headwater")
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else 1
+    import atexit
+
+    # Taking the interpreter apart costs a tenth of a quick command, and a step that was given up on may still run.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            status = status or 1
+    os._exit(status)

@@ -1,0 +1,90 @@
+"""plan, build and propagate."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headwater.cli import options
+from headwater.cli.options import project
+from headwater.cli.output import say, show_json, show_list, tell
+from headwater.quoting import counted
+
+if TYPE_CHECKING:
+    from headwater.plan import Plan
+    from headwater.project import Batch
+
+_targets: Any = options.together(
+    click.argument("targets", metavar="[TARGET]...", nargs=-1, shell_complete=options.dataset_names),
+    click.option("--target-only", is_flag=True, help="Leave out the targets' upstream, and read it as it is."),
+)
+_how: Any = options.together(
+    click.option("--force", is_flag=True, help="Run every selected step, changed or not."),
+    click.option("-k", "--keep-going", is_flag=True, help="After a failure, cancel only what lies below it."),
+    click.option("-j", "--jobs", type=click.IntRange(1), help="Steps to run at once. [default: one for each core]"),
+    click.option("--wait", is_flag=True, help="Queue behind a batch that writes the same datasets."),
+    options.branch,
+    options.variables,
+    options.as_json,
+)
+
+
+@click.command()
+@options.together(_targets, _how)
+def plan(targets: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Show what build would do with the same arguments, and why."""
+    _show_plan(project().plan(targets, **given), as_json)
+
+
+@click.command()
+@options.together(_targets, _how)
+def build(targets: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Build the targets after their upstream; everything, if none is named.
+
+    A target is a dataset's name, a glob of names, or the path of a transform's file or folder.
+    """
+    follow(lambda **listeners: project().build(targets, **given, **listeners), as_json)
+
+
+@click.command()
+@click.argument("root", shell_complete=options.dataset_names)
+@click.option("--dry-run", is_flag=True, help="Show the plan, and run nothing.")
+@options.together(_how)
+def propagate(root: str, dry_run: bool, as_json: bool, **given: Any) -> None:
+    """Build everything downstream of ROOT. The root's own producer does not run."""
+    if dry_run:
+        _show_plan(project().plan(root=root, **given), as_json)
+    else:
+        follow(lambda **listeners: project().propagate(root, **given, **listeners), as_json)
+
+
+def _show_plan(made: Plan, as_json: bool) -> None:
+    if as_json:
+        return show_json(made)
+    if made.steps:
+        show_list((), [(step.action, ", ".join(step.outputs), step.kind, step.reason) for step in made.steps])
+    for note in made.notes:
+        say(f"note: {note}")
+    todo = counted(len(made.steps), "step") if made.steps else "nothing to do"
+    return say(f"{todo} on {made.branch}; {made.up_to_date:,} up to date")
+
+
+def follow(start: Callable[..., Batch], as_json: bool) -> None:
+    """Run a batch, with its progress on standard error, and exit by its result."""
+    from headwater.cli.progress import Progress
+
+    with Progress() as progress:
+        batch = start(
+            check=False,
+            on_plan=progress.on_plan,
+            on_change=progress.on_change,
+            on_queue=lambda busy: tell("waiting", busy.problem.message),
+        )
+    if as_json:
+        show_json(batch)
+    else:
+        say(progress.summary(batch))
+    sys.exit(0 if batch.ok else 1)

@@ -1,0 +1,95 @@
+"""A running batch: live on a terminal, and as plain lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headwater import clock
+from headwater.cli.output import painted, tell, visible
+from headwater.quoting import counted
+
+if TYPE_CHECKING:
+    from headwater.plan import Plan
+    from headwater.project import Batch
+    from headwater.store import Build
+
+
+def outcome(build: Build) -> str:
+    if build.status == "SUCCESS":
+        return "reused" if build.reused else "built"
+    return build.status.lower()
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._total = self._over = self._width = 0
+        self._failed: list[Build] = []
+        self._live: Any = None
+        self._rows: dict[int, Any] = {}
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+        for build in self._failed:
+            tell("error", f"`{build.target_id}` failed: {build.error}\n  log: headwater builds logs {build.id}")
+
+    def on_plan(self, plan: Plan) -> None:
+        for note in plan.notes:
+            tell("note", note)
+        self._total = len(plan.steps)
+        self._width = min(max((len(step.target_id) for step in plan.steps), default=0), 40)
+        if plan.steps and sys.stderr.isatty():
+            from rich import progress
+            from rich.console import Console
+
+            columns = progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)
+            self._live = progress.Progress(
+                *columns,
+                progress.BarColumn(),
+                progress.TimeElapsedColumn(),
+                console=Console(stderr=True),
+                transient=True,
+            )
+            self._all = self._live.add_task(f"0/{self._total}", total=self._total)
+            self._live.start()
+
+    def on_change(self, build: Build) -> None:
+        if build.status == "RUNNING" and self._live:
+            self._rows[build.id] = self._live.add_task(visible(build.target_id), total=None)
+        if not build.is_over:
+            return
+        self._over += 1
+        self._failed += [build] if build.status == "FAILED" else []
+        if build.status != "CANCELLED" or build.started:
+            rows = "" if build.rows is None else counted(build.rows, "row")
+            count = f"[{self._over}/{self._total}]".rjust(2 * len(str(self._total)) + 3)
+            name, took = visible(build.target_id).ljust(self._width), clock.spoken(build.seconds or 0)
+            self._print(f"{count} {painted(outcome(build), 9)} {name} {rows:>16} {took:>7}")
+        if self._live:
+            self._live.update(self._all, completed=self._over, description=f"{self._over}/{self._total}")
+            if build.id in self._rows:
+                self._live.remove_task(self._rows.pop(build.id))
+
+    def _print(self, line: str) -> None:
+        if self._live:
+            from rich.text import Text
+
+            self._live.console.print(Text.from_ansi(line), soft_wrap=True)
+        else:
+            click.echo(line, err=True)
+
+    def summary(self, batch: Batch) -> str:
+        if not batch.group_id:
+            return f"nothing to do on {batch.branch}; {batch.up_to_date:,} up to date"
+        counts = Counter(map(outcome, batch.builds)) + Counter({"up to date": batch.up_to_date})
+        words = ", ".join(f"{count:,} {word}" for word, count in counts.items())
+        return f"{words} on {batch.branch} in {clock.spoken(time.monotonic() - self._began)} (batch {batch.group_id})"

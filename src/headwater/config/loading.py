@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from headwater import digests
+from headwater.cache import Cache
+from headwater.config import settings
+from headwater.config.settings import NAMED_TABLES, Settings
+from headwater.errors import Refusal
+from headwater.quoting import fold
+
+FILE_NAME = "headwater.toml"
+
+
+def find_root(start: str | os.PathLike[str]) -> str:
+    folder = first = os.path.realpath(start)
+    while not os.path.isfile(os.path.join(folder, FILE_NAME)):
+        if folder == (folder := os.path.dirname(folder)):
+            raise Refusal(f"no {FILE_NAME} in {first} or any folder above it", "start a project with `headwater init`")
+    return folder
+
+
+def load(folder: str, home: str) -> Settings:
+    """The settings in `folder`. A git ref from before the project began has none, and gets the defaults."""
+    content = b""
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, FILE_NAME), "rb") as file:
+        content = file.read()
+    if not content.strip():
+        return Settings()
+    import tomllib
+
+    try:
+        text = content.decode("utf-8-sig")
+        data = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        hint = "the file must be TOML, saved as UTF-8"
+        raise Refusal(str(error), hint, FILE_NAME, int(line[1]) if line else None) from None
+
+    # Importing pydantic takes as long as a whole no-op build, so each text is validated once.
+    valid = Cache(home, "settings", str(os.stat(settings.__file__).st_mtime_ns))
+    if not valid.get(key := digests.of_bytes(content)):
+        from headwater.config.validation import validate
+
+        validate(data, text, FILE_NAME)
+        valid.put(key, True)
+        valid.save()
+    for table, kind in NAMED_TABLES.items():
+        data[table] = {fold(name): kind(**entry) for name, entry in data.get(table, {}).items()}
+    data["vars"] = {fold(name): value for name, value in data.get("vars", {}).items()}
+    return Settings(**data)
+
+
+def with_overrides(base: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """Apply `--var`. Text takes the type that the variable has in `[vars]`."""
+    values = {fold(name): _typed(name, value, base.vars.get(fold(name))) for name, value in overrides.items()}
+    return replace(base, vars=base.vars | values) if values else base
+
+
+def _typed(name: str, value: Any, default: Any) -> Any:
+    if not isinstance(value, str) or isinstance(default, str):
+        return value
+    import tomllib
+
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        parsed = value
+    if default is None:  # with nothing to go by, take only what prints back as it was typed: 007 and 1.10 are text
+        return parsed if isinstance(parsed, int | float | date) and str(parsed).lower() == value else value
+    if type(parsed) is type(default) or {type(parsed), type(default)} == {int, float}:
+        return float(parsed) if isinstance(default, float) else parsed
+    raise Refusal(f"`{value}` does not fit the variable `{name}`", f"give a value like the one in [vars]: {default}")

@@ -1,0 +1,47 @@
+"""Every setting, with its type and default. `validation.py` checks a file against these classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Duration = str | float
+
+
+class _Table:
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Source(_Table):
+    """`[sources.NAME]`: where a source is, and how to read it."""
+
+    path: str | None = None
+    allow_empty: bool = False
+    header_row: int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    nulls: list[str] | None = None
+    types: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Settings(_Table):
+    name: str | None = None
+    trunk: str | None = None
+    dialect: str = "duckdb"
+    folders_as_schemas: bool = False
+    timezone: str = "UTC"
+    rebuild: Literal["changed", "always"] = "changed"
+    allow_empty: bool = False
+    jobs: int | None = None
+    memory_limit: str | None = None
+    timeout: Duration = "1h"
+    retries: int = 0
+    vars: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+
+
+NAMED_TABLES: dict[str, type] = {"sources": Source}

@@ -1,0 +1,92 @@
+"""Checks a settings file, and reports every fault in it with its line."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+import zoneinfo
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from headwater import clock
+from headwater.config.settings import NAMED_TABLES, Settings
+from headwater.errors import Problem, Refusal, did_you_mean
+from headwater.quoting import fold
+
+Fault = tuple[Sequence[str | int], str, str | None]  # the key, what is wrong, the hint
+
+
+def validate(data: dict[str, Any], text: str, file: str) -> None:
+    faults = list(_wrong_types(data)) or list(_wrong_values(data))
+    if faults:
+        raise Refusal.of(Problem(message, hint, file, _line_of(key, text)) for key, message, hint in faults)
+
+
+def _wrong_types(data: dict[str, Any]) -> Iterator[Fault]:
+    try:
+        TypeAdapter(Settings).validate_json(json.dumps(data, default=str), strict=True)
+    except ValidationError as failure:
+        for error in failure.errors():
+            key = error["loc"]
+            named = key[0] in NAMED_TABLES and len(key) > 2
+            key = key[:3] if named else key[:2] if key[0] in NAMED_TABLES else key[:1]
+            dotted = ".".join(map(str, key))
+            if error["type"] == "unexpected_keyword_argument":
+                known = [each.name for each in fields(NAMED_TABLES[str(key[0])] if named else Settings)]
+                hint = did_you_mean(str(key[-1]), known, f"the settings here are {', '.join(known)}")
+                yield key, f"unknown setting `{dotted}`", hint
+            else:
+                yield key, f"`{dotted}`: {error['msg'][0].lower()}{error['msg'][1:]}", "see docs/settings.md"
+
+
+def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
+    tables: list[tuple[tuple[str, ...], dict[str, Any]]] = [((), data)]
+    for table in NAMED_TABLES:
+        seen: set[str] = set()
+        for name, entry in data.get(table, {}).items():
+            tables.append(((table, name), entry))
+            if fold(name) in seen:
+                yield (table, name), f"`{table}.{name}` is there twice", "names ignore letter case"
+            seen.add(fold(name))
+    for place, entry in tables:
+        for key in entry.keys() & _RULES.keys():
+            rule, wanted = _RULES[key]
+            try:
+                fits = rule(entry[key])
+            except (Refusal, LookupError, ValueError, OSError):
+                fits = False
+            if not fits:
+                yield (*place, key), f"`{'.'.join((*place, key))}` cannot be {entry[key]!r}", f"give {wanted}"
+
+
+def _is_dialect(name: str) -> object:
+    from sqlglot import Dialect
+
+    return Dialect.get_or_raise(name)
+
+
+_RULES: dict[str, tuple[Callable[[Any], object], str]] = {
+    "dialect": (_is_dialect, "a dialect that sqlglot knows, such as postgres, snowflake or bigquery"),
+    "encoding": (codecs.lookup, "an encoding such as utf-8, cp1250 or shift_jis"),
+    "header_row": (lambda row: row >= 0, "the header's row, counted from 1, or 0 if there is none"),
+    "jobs": (lambda jobs: jobs > 0, "a count of 1 or more"),
+    "memory_limit": (lambda size: re.fullmatch(r"(?i)\d+(\.\d+)? ?[KMGT]i?B", size), 'a size such as "4GB"'),
+    "retries": (lambda count: count >= 0, "a count of 0 or more"),
+    "separator": (lambda mark: len(mark) == 1 and mark not in '"\r\n', 'one character, such as ";" or "\\t"'),
+    "timeout": (clock.seconds, "a duration such as 30s, 10m or 2h"),
+    "timezone": (lambda zone: zone == "UTC" or zoneinfo.ZoneInfo(zone), "a zone such as UTC or Europe/Berlin"),
+}
+
+
+def _line_of(key: Sequence[str | int], text: str) -> int | None:
+    """Where a dotted key is written, near enough: tomllib keeps no positions."""
+    position = None
+    for part in key:
+        pattern = re.compile(rf"""(?m)^[^#\n]*?(?<![\w-])["']?{re.escape(str(part))}["']?\s*[.=\]]""")
+        if found := pattern.search(text, position or 0):
+            position = found.start()
+    return None if position is None else text.count("\n", 0, position) + 1

@@ -1,0 +1,5 @@
+"""Data files as people save them, turned into tables with no row dropped and no value changed."""
+
+from headwater.connectors.files.loading import Loaded, load
+
+__all__ = ["Loaded", "load"]

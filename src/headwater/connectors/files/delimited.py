@@ -1,0 +1,139 @@
+"""CSV, TSV and their kin: find each file's layout, judge the columns, and write one typed table."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import duckdb
+
+from headwater.config import Source
+from headwater.connectors.files.judging import MISFIT, Judge, Texts, Undecided
+from headwater.connectors.files.layout import Layout, find_layout, tidy
+from headwater.connectors.files.readings import EMPTY
+from headwater.connectors.files.text import Aside, Unpacked, as_utf8
+from headwater.errors import StepError, did_you_mean
+from headwater.quoting import fold, identifier
+
+T = TypeVar("T")
+_FIRST_ROWS = 4096
+_SAMPLE_ROWS = 200
+
+
+def read(
+    cursor: duckdb.DuckDBPyConnection,
+    files: Sequence[Unpacked],
+    options: Source,
+    aside: Aside,
+    write: Callable[[str], T],
+) -> tuple[T | None, dict[str, Any]]:
+    """The table, or None if the files hold nothing, and how they were read."""
+    layouts, encodings = [], []
+    for file in files:
+        path, encoding = as_utf8(file, options.encoding, aside)
+        if layout := find_layout(file.name, path, options):
+            layouts.append(layout)
+            encodings.append(encoding)
+    if not layouts:
+        return None, {}
+    notes: dict[str, Any] = {
+        "encoding": ", ".join(dict.fromkeys(encodings)),
+        "separator": ", ".join(dict.fromkeys(repr(each.separator) for each in layouts if len(each.names) > 1)),
+        "header_row": ", ".join(dict.fromkeys(str(each.header_row) for each in layouts)),
+    }
+    try:
+        table = _Table(cursor, [each if each.is_plain else tidy(each, aside) for each in layouts], options)
+        return table.write(write), notes | {"columns": table.readings}
+    except (duckdb.InvalidInputException, duckdb.ConversionException):
+        # DuckDB stops at mixed line ends and at blank lines with spaces, as well as at rows that are really broken.
+        table = _Table(cursor, [tidy(each, aside) for each in layouts], options)
+        return table.write(write), notes | {"columns": table.readings}
+
+
+class _Table:
+    """Files matched by column name."""
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, layouts: list[Layout], options: Source) -> None:
+        self._judge, self._layouts = Judge(cursor, options), layouts
+        self.readings: dict[str, str] = {}
+        self._named = {fold(name) for layout in layouts for name in layout.names}
+        self._labels: dict[str, str] = {}
+        for layout in layouts:
+            for label in self._labels_of(layout):
+                self._labels.setdefault(fold(label), label)
+        self._types = {fold(name): _type(cursor, name, kind) for name, kind in options.types.items()}
+        for name in self._types.keys() - self._labels.keys():
+            hint = did_you_mean(name, self._labels.values(), f"its columns are {', '.join(self._labels.values())}")
+            raise StepError(f"`types` names the column `{name}`, which the file lacks", hint, layouts[0].name)
+        separators = dict.fromkeys(layout.separator for layout in layouts)
+        self._groups = [self._texts([each for each in layouts if each.separator == mark]) for mark in separators]
+
+    def _labels_of(self, layout: Layout) -> list[str]:
+        spare = (f"column{at + 1}" for at in range(len(layout.names)))
+        return [
+            name or (other + "_" if other in self._named else other)
+            for name, other in zip(layout.names, spare, strict=True)
+        ]
+
+    def _texts(self, layouts: list[Layout]) -> Texts:
+        selects, samples = [], {key: list[str]() for key in self._labels}
+        for _, run in itertools.groupby(
+            layouts, lambda each: (each.names, each.header_row, each.longest > 400_000 and each.path)
+        ):
+            alike = list(run)
+            places = {fold(label): at for at, label in enumerate(self._labels_of(alike[0]))}
+            items = [
+                f"{f'c{places[key]}' if key in places else 'NULL::VARCHAR'} AS t{at}"
+                for at, key in enumerate(self._labels)
+            ]
+            cells = ", ".join(f"c{at}" for at in places.values())
+            filled = f"CASE WHEN c0 > '!' THEN true ELSE trim(concat({cells})) <> '' END"
+            selects.append(
+                f"SELECT {', '.join(items)} FROM {alike[0].scan([each.path for each in alike])} WHERE {filled}"
+            )
+            for key, at in places.items():
+                samples[key] += [row[at] for row in alike[0].sample[:_SAMPLE_ROWS] if at < len(row)]
+        for key, kind in self._types.items():
+            samples[key] = ["text"] if kind == "VARCHAR" else samples[key]
+        columns = ", ".join(f"c{at}" for at in range(len(self._labels)))
+        query = f"FROM ({' UNION ALL '.join(selects)}) AS texts({columns})"
+        return Texts(layouts[0].name, layouts[0].separator, query, list(self._labels.values()), list(samples.values()))
+
+    def write(self, write: Callable[[str], T]) -> T:
+        """One pass where the first rows settle every column and the rest agree; otherwise a pass to judge first."""
+        for first in [None] if len(self._layouts) == 1 and self._layouts[0].is_small else [_FIRST_ROWS, None]:
+            try:
+                self._judge.decide(self._groups, first)
+                return write(" UNION ALL ".join(map(self._select, self._groups)))
+            except Undecided:
+                continue
+            except duckdb.Error as error:
+                if MISFIT not in str(error):
+                    raise
+                if not first:
+                    hint = "mend the value, add it to the source's `nulls`, or choose another type"
+                    raise StepError(
+                        str(error).partition(f"{MISFIT}: ")[2] or MISFIT, hint, self._layouts[0].name
+                    ) from None
+        raise AssertionError("all rows leave nothing undecided")
+
+    def _select(self, group: Texts) -> str:
+        items, unnamed, self.readings = [], [], {}
+        for at, (key, label) in enumerate(self._labels.items()):
+            reading, kind = group.chosen[at], self._types.get(key)
+            value = self._judge.declared(group, at, kind) if kind else self._judge.value(reading, at)
+            if reading is EMPTY and key not in self._named:  # what a separator at the end of each line leaves
+                unnamed.append(f"coalesce({value}, '') <> 'a value'")  # always true, but it makes the check run
+            else:
+                items.append(f"{value} AS {identifier(label)}")
+                self.readings[label] = "set by `types`" if kind else reading.name
+        return f"SELECT {', '.join(items)} {group.query}" + (f" WHERE {' AND '.join(unnamed)}" if unnamed else "")
+
+
+def _type(cursor: duckdb.DuckDBPyConnection, column: str, kind: str) -> str:
+    try:
+        return str(cursor.sqltype(kind))
+    except duckdb.Error:
+        hint = "use a DuckDB type, such as VARCHAR, BIGINT, DECIMAL(18,2) or DATE"
+        raise StepError(f"`types` gives the column `{column}` the unknown type `{kind}`", hint) from None

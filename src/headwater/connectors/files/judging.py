@@ -1,0 +1,212 @@
+"""Chooses a reading for each column of text, on the evidence of all its values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from duckdb import DuckDBPyConnection
+
+from headwater.config import Source
+from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading, plain_number, readings
+from headwater.errors import StepError
+from headwater.quoting import literal
+
+MISFIT = "a value does not fit its column"
+
+
+@dataclass
+class Texts:
+    """The rows of files that share a separator, and so a way to write numbers and dates, as text."""
+
+    name: str  # of the first file
+    separator: str
+    query: str  # its columns are c0, c1, ...
+    labels: list[str]
+    samples: list[list[str]]  # some values of each column
+    fitting: list[list[Reading] | None] = field(default_factory=list)  # None for a column with no value at all
+    chosen: list[Reading] = field(default_factory=list)
+
+
+class Undecided(Exception):
+    """The first rows do not settle it."""
+
+
+class Judge:
+    def __init__(self, cursor: DuckDBPyConnection, options: Source) -> None:
+        self._cursor, self._options = cursor, options
+        self.readings = readings(options.decimal, options.date_format)
+        self._words = {"", *(NULL_WORDS if options.nulls is None else options.nulls)}
+        self._nulls = ", ".join(map(literal, sorted(self._words)))
+
+    def decide(self, groups: Sequence[Texts], first: int | None) -> None:
+        """Set each group's `chosen`, from its `first` rows or from all.
+
+        What the first rows settle holds for all rows if every later value fits, and `value` checks that they do.
+        """
+        for group in groups:
+            self._profile(group, first)
+        for group in groups:
+            self._settle_numbers(group, first)
+        types = [self._common_type([group.fitting[at] for group in groups]) for at in range(len(groups[0].labels))]
+        for group in groups:
+            group.chosen = [self._choose(group, at, kind, first) for at, kind in enumerate(types)]
+
+    def _rows(self, group: Texts, first: int | None) -> str:
+        return f"({group.query} LIMIT {first})" if first else f"({group.query})"
+
+    def _present(self, at: int) -> str:
+        return f"CASE WHEN trim(c{at}) NOT IN ({self._nulls}) THEN trim(c{at}) END"
+
+    def _possible(self, values: Sequence[str]) -> list[Reading]:
+        values = [value for value in {each.strip(" ") for each in values} if value not in self._words]
+        return [each for each in self.readings if all(map(re.compile(each.pattern).fullmatch, values))]
+
+    def _profile(self, group: Texts, first: int | None) -> None:
+        columns = range(len(group.labels))
+        items = ", ".join(f"{self._present(at)} AS v{at}, c{at}" for at in columns)
+        rows = f"(SELECT {items} FROM {self._rows(group, first)})"
+        possible = [self._possible(values) for values in group.samples]
+        if blank := [at for at in columns if len(possible[at]) == len(self.readings)]:  # find a value to go by
+            found = self._cursor.execute(f"SELECT {', '.join(f'min(v{at})' for at in blank)} FROM {rows}").fetchall()[0]
+            for at, value in zip(blank, found, strict=True):
+                possible[at] = [] if value is None else self._possible([value])
+        tests = []
+        for at in columns:
+            tests += [f"count(v{at})", f"count(c{at})"]
+            for each in possible[at]:
+                witness = f"bool_or(regexp_matches(v{at}, {literal(each.witness)}))" if each.witness else "true"
+                tests += [f"bool_and({each.fits(f'v{at}')}) FILTER (v{at} IS NOT NULL)", witness]
+        answers = iter(self._cursor.execute(f"SELECT {', '.join(tests)} FROM {rows}").fetchall()[0])
+        group.fitting = []
+        for at in columns:
+            values, cells = next(answers), next(answers)
+            results = [(each, next(answers), next(answers)) for each in possible[at]]
+            fitting = [each for each, fits, witnessed in results if fits and witnessed]
+            if first and cells and not fitting and (not values or any(fits for _, fits, _ in results)):
+                raise Undecided
+            group.fitting.append(fitting if values else None)
+
+    def _settle_numbers(self, group: Texts, first: int | None) -> None:
+        """`1.234` is read by the decimal mark that the file's other numbers show."""
+        marks = [
+            {each.convention for each in fitting or () if each.convention in (".", ",")} for fitting in group.fitting
+        ]
+        plain = [bool(fitting) and fitting[0].convention is None for fitting in group.fitting]  # type: ignore[index]
+        for at, fitting in enumerate(group.fitting):
+            # 192.168.100.200 is no number, unless the file says that it is a European one.
+            dotted = fitting and marks[at] == {","} and fitting[0].type == "BIGINT" and not plain[at]
+            others = any(
+                marks[n] == {","} and (group.fitting[n] or [TEXT])[0].type != "BIGINT" for n in range(len(marks))
+            )
+            if dotted and group.separator != ";" and not others and not self._options.decimal:
+                if first:
+                    raise Undecided
+                group.fitting[at], marks[at] = [], set()
+        shown = {mark for at, found in enumerate(marks) if len(found) == 1 and not plain[at] for mark in found}
+        for at, fitting in enumerate(group.fitting):
+            if fitting and len(marks[at]) == 2 and not plain[at]:
+                point, comma = (next(each for each in fitting if each.convention == mark) for mark in ".,")
+                if group.separator == ",":
+                    mark = None if "," in shown else "."
+                else:
+                    usual = "." if group.separator != ";" and point.type != "BIGINT" and not shown else None
+                    mark = next(iter(shown)) if len(shown) == 1 else usual
+                if mark is None:
+                    hint = 'set the source\'s `decimal` to "." or ","'
+                    self._refuse_if_they_differ(group, at, [point, comma], first, hint)
+                group.fitting[at] = [each for each in fitting if each.convention == (mark or ".")]
+
+    def _common_type(self, fitting: list[list[Reading] | None]) -> str | None:
+        """None where no file has a value."""
+        known = [{each.type for each in found} for found in fitting if found is not None]
+        for types in known:  # whole numbers in one file, and fractions in another
+            types.update(("DOUBLE", "DECIMAL(38,18)") if "BIGINT" in types and len(known) > 1 else ())
+        shared = set.intersection(*known) if known else None
+        return None if shared is None else next((each.type for each in self.readings if each.type in shared), "VARCHAR")
+
+    def _choose(self, group: Texts, at: int, kind: str | None, first: int | None) -> Reading:
+        fitting = group.fitting[at]
+        if kind is None or kind == "VARCHAR":
+            return TEXT if kind else EMPTY
+        if fitting is None:
+            return EMPTY._replace(type=kind, convert=f"NULL::{kind}")
+        options = [each for each in fitting if each.type == kind]
+        if not options:
+            return next(e for e in self.readings if e.type == kind and e.convention == (fitting[0].convention or "."))
+        orders = [each for each in options if each.convention and each.convention.endswith("first")]
+        if len(orders) > 1:
+            alone = [{each.convention for each in found} for found in group.fitting if found]
+            shown = {next(iter(found)) for found in alone if len(found) == 1} & {each.convention for each in orders}
+            if len(shown) != 1:
+                formats = " or ".join(f'"{each.name}"' for each in orders)
+                self._refuse_if_they_differ(group, at, orders, first, f"set the source's `date_format` to {formats}")
+            options = [each for each in orders if each.convention in shown] or orders
+        if "%y" in options[0].name and not self._options.date_format:
+            return self._with_century(group, at, options[0], first)
+        return options[0]
+
+    def _with_century(self, group: Texts, at: int, reading: Reading, first: int | None) -> Reading:
+        """`24` is 2024 and `85` is 1985, but `55` could be a birthday or a pension date."""
+        unsure = f"year({reading.convert}) BETWEEN 2040 AND 2068"
+        rows = f"(SELECT {self._present(at)} AS v FROM {self._rows(group, first)})"
+        query = f"SELECT v FROM {rows} WHERE {unsure.replace('@', 'v')} LIMIT 1"
+        for (value,) in self._cursor.execute(query).fetchall():
+            hint = (
+                f'set the source\'s `date_format` to "{reading.name}" for 1969 to 2068, or keep it as text with `types`'
+            )
+            raise StepError(f"column `{group.labels[at]}`: the century of `{value}` is unclear", hint, group.name)
+        return reading._replace(exact=f"NOT {unsure}")
+
+    def _refuse_if_they_differ(
+        self, group: Texts, at: int, options: list[Reading], first: int | None, hint: str
+    ) -> None:
+        if first:
+            raise Undecided
+        values = [each.value("v") for each in options]
+        differ = " OR ".join(f"{values[0]} <> {other}" for other in values[1:])
+        rows = f"(SELECT {self._present(at)} AS v FROM {self._rows(group, None)})"
+        query = f"SELECT v, {', '.join(f'{each}::VARCHAR' for each in values)} FROM {rows} WHERE {differ} LIMIT 1"
+        for text, *results in self._cursor.execute(query).fetchall():
+            ways = [each.convention if len(each.convention or "") > 1 else each.name for each in options]
+            both = " or ".join(f"{result} ({way})" for result, way in zip(results, ways, strict=True))
+            raise StepError(f"column `{group.labels[at]}` is ambiguous: `{text}` could be {both}", hint, group.name)
+
+    def value(self, reading: Reading, at: int) -> str:
+        """SQL for the column's typed value. It fails, with MISFIT, on any value that the reading does not accept."""
+        cell = f"c{at}"
+        if reading is TEXT:
+            return self.text(at)
+        if reading.name == EMPTY.name and reading.type == "VARCHAR":
+            return f"CASE WHEN {self._present(at)} IS NULL THEN {self.text(at)} ELSE error('{MISFIT}') END"
+        quick = f"WHEN {reading.quick.replace('@', cell)} THEN CAST({cell} AS {reading.type})" if reading.quick else ""
+        return (
+            f"CASE {quick} WHEN {cell} IS NULL OR trim({cell}) IN ({self._nulls}) THEN NULL"
+            f" WHEN {reading.fits(f'trim({cell})')} THEN {reading.value(f'trim({cell})')} ELSE error('{MISFIT}') END"
+        )
+
+    def text(self, at: int) -> str:
+        if not self._options.nulls:
+            return f"c{at}"
+        return f"CASE WHEN c{at} NOT IN ({', '.join(map(literal, self._options.nulls))}) THEN c{at} END"
+
+    def declared(self, group: Texts, at: int, kind: str) -> str:
+        """SQL for a column whose type the settings fix. Leading zeros may go, but no value is rounded or cut."""
+        if kind == "VARCHAR":
+            return self.text(at)
+        reading, text, label = group.chosen[at], self._present(at), group.labels[at]
+        numeric = re.search("INT|DECIMAL|DOUBLE|FLOAT", kind) and "INTERVAL" not in kind
+        if numeric:
+            mark = reading.convention or self._options.decimal
+            source = plain_number(mark).replace("@", text) if mark in (".", ",") else text
+            wide = "DOUBLE"
+        else:
+            source = reading.value(text) if reading.type.startswith(("DATE", "TIME")) else text
+            wide = "TIMESTAMP" if kind == "DATE" else kind
+        cast = f"TRY_CAST({source} AS {kind})"
+        exact = f"{cast} IS NOT NULL"
+        if wide != kind and kind != "FLOAT":
+            exact += f" AND {cast}::VARCHAR::{wide} = TRY_CAST({source} AS {wide})"
+        message = f"{literal(f'{MISFIT}: column `{label}` holds `')} || {text} || {literal(f'`, which is no {kind}')}"
+        return f"CASE WHEN {text} IS NULL THEN NULL WHEN {exact} THEN {cast} ELSE error({message}) END"

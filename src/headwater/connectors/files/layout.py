@@ -1,0 +1,232 @@
+"""Where the table is in a delimited file: its separator, its header, and what stands above that."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO
+
+from headwater.config import Source
+from headwater.connectors.files.text import Aside, undecodable
+from headwater.errors import StepError
+from headwater.quoting import counted, file_list, fold, literal
+
+_SEPARATORS = ",;\t|"
+_HEAD = 1 << 17
+_PREAMBLE = 50  # rows above the header that are looked through
+MAX_ROW = 30_000_000  # characters
+_VALUE = re.compile(r"[-+]?\d[\d.,:/ T-]*")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    path: str
+    separator: str
+    header_row: int  # from 1; 0 where there is none
+    names: tuple[str, ...]  # "" for a column without one
+    sample: list[list[str]]  # the first rows below the header
+    is_small: bool  # the sample is all of it
+    padded: bool = False  # a space follows each separator
+    is_plain: bool = True  # DuckDB can be handed the file as it is
+    longest: int = 0
+
+    def scan(self, paths: list[str]) -> str:
+        """Everything is pinned, as DuckDB's guesses drop rows, and all is text until it has been judged."""
+        columns = ", ".join(f"'c{position}': 'VARCHAR'" for position in range(len(self.names)))
+        size = f", max_line_size = {4 * self.longest + 100}" if self.longest > 400_000 else ""
+        return (
+            f"read_csv({file_list(paths)}, auto_detect = false, header = {self.header_row > 0}, comment = '',"
+            f""" delim = {literal(self.separator)}, quote = '"', escape = '"', strict_mode = true,"""
+            f" compression = 'none', hive_partitioning = false, columns = {{{columns}}}{size})"
+        )
+
+
+def _open(path: str) -> IO[str]:
+    return open(path, encoding="utf-8-sig", newline="")
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def find_layout(name: str, path: str, options: Source) -> Layout | None:
+    """None for a file that holds nothing."""
+    try:
+        with _open(path) as file:
+            head = file.read(_HEAD) + file.readline(MAX_ROW)
+            is_small = not file.read(1)
+    except UnicodeError:
+        raise undecodable(name, "utf-8") from None
+    if "\0" in head:
+        raise undecodable(name, "utf-8")
+    declared = re.match(r'"?sep=(.)"?[,;\t|]*\r?\n', head)  # Excel's own convention
+    separator = options.separator or (declared and declared[1]) or _find_separator(name, head, options)
+    padded = False
+    rows = list(csv.reader(io.StringIO(head, newline=""), delimiter=separator))
+    if declared:
+        rows[0] = []
+    if not any(map(_filled, rows)):
+        return None
+    header_row = _find_header(name, rows) if options.header_row is None else options.header_row
+    if header_row > len(rows) or (header_row and not _filled(rows[header_row - 1])):
+        raise StepError(f"row {header_row} is empty, so it is no header", "mend the setting `header_row`", name)
+    if header_row and len(header := rows[header_row - 1]) > 1 and all(cell.startswith(" ") for cell in header[1:]):
+        padded = True
+        rows = list(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True))
+    sample = [row for row in rows[header_row : None if is_small else -1] if _filled(row)]
+    names = _distinct(rows[header_row - 1]) if header_row else tuple(f"column{n + 1}" for n in range(_width(sample)))
+    plain = header_row <= 1 and not padded and not declared
+    return Layout(name, path, separator, header_row, names, sample, is_small, padded, plain)
+
+
+def _width(rows: list[list[str]]) -> int:
+    counts = Counter(len(row) for row in rows if _filled(row))
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _find_separator(name: str, head: str, options: Source) -> str:
+    """The one that cuts the most rows into the same number of fields."""
+    scores = {}
+    for separator in _SEPARATORS:
+        if separator in head:
+            reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
+            rows = [row for row in itertools.islice(reader, 300) if _filled(row)][(options.header_row or 1) - 1 :]
+            wide = [row for row in rows if len(row) > 1]
+            width = _width(wide)
+            even = [row for row in wide if len(row) == width]
+            # Under a header of one field, `12,5` is a number and not a second column.
+            if even and (even[0] is rows[0] or _is_header_like(even[0], rows[0], separator)):
+                stray_quotes = sum('"' in cell for row in even for cell in row)
+                scores[separator] = (len(even), even[0] is rows[0], -stray_quotes, width)
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+    if len(ranked) > 1 and scores[ranked[0]] == scores[ranked[1]] and "\t" not in ranked[:2]:
+        message = f"the separator could be {ranked[0]!r} or {ranked[1]!r}"
+        raise StepError(message, "choose with the source's `separator` setting", name, 1)
+    if ranked:
+        return "\t" if scores.get("\t") == scores[ranked[0]] else ranked[0]
+    return next((separator for separator in _SEPARATORS if separator not in head), "\x1f")  # one column
+
+
+def _is_header_like(row: list[str], first: list[str], separator: str) -> bool:
+    """Whether `row`, below a line without the separator, is a header under a title, rather than a value."""
+    if len(first) > 1:
+        return True
+    is_words = all(not _VALUE.fullmatch(cell.strip()) for cell in row[:1]) and not any(c[:1] == " " for c in row[1:2])
+    return (is_words or len(row) > 2) and not all(_VALUE.fullmatch(cell.strip()) for cell in row)
+
+
+def _find_header(name: str, rows: list[list[str]]) -> int:
+    """Titles and blank rows are passed over. So are narrow notes, if a blank row parts them from the table."""
+    width = _width(rows)
+    used = max(_filled(row) for row in rows[: _PREAMBLE * 2])
+    numbered = [(number, row) for number, row in enumerate(rows, 1) if _filled(row)][:_PREAMBLE]
+    titles = itertools.takewhile(lambda entry: _filled(entry[1]) == 1 and (entry[1][0].strip() or used > 2), numbered)
+    skipped = len(list(titles)) if used > 1 and width > 1 else 0
+    number, header = numbered[min(skipped, len(numbered) - 1)]
+    if _filled(header) < used - 1 or len(header) < width:
+        fuller = next(
+            (
+                entry
+                for entry in numbered
+                if entry[0] > number and _filled(entry[1]) >= max(used - 1, _filled(header) + 1)
+            ),
+            None,
+        )
+        if fuller and not any(_VALUE.fullmatch(cell.strip()) for cell in fuller[1][:1]):
+            if not _filled(rows[fuller[0] - 2]):
+                number, header = fuller
+            elif len(header) == width and not any(_VALUE.fullmatch(cell.strip()) for cell in fuller[1]):
+                raise StepError(f"the header could be row {number} or row {fuller[0]}", _HEADER_HINT, name, number)
+    _refuse_data_as_header(name, number, header, [row for at, row in numbered if at > number])
+    return number
+
+
+_HEADER_HINT = "set the source's `header_row`: the header's row, or 0 if there is none"
+
+
+def _refuse_data_as_header(name: str, number: int, header: list[str], below: list[list[str]]) -> None:
+    """A number or date in the header, above a column of them, may be the first row of a file without a header."""
+    values = [at for at, cell in enumerate(header) if _VALUE.fullmatch(cell.strip())]
+    columns = [[row[at].strip() for row in below if at < len(row) and row[at].strip()] for at in range(len(header))]
+    numeric = [at for at, column in enumerate(columns) if column and all(map(_VALUE.fullmatch, column))]
+    if not values or any(at not in values and header[at].strip() for at in numeric):
+        return
+    periods = all(re.fullmatch(r"(1[89]|2[01])\d\d(-\d\d)?", header[at].strip()) for at in values)
+    dates = len(values) > 1 and all(len(re.findall("[-/.]", header[at])) == 2 for at in values)
+    own_kind = any(
+        len(cell) == len(header[at].strip()) and cell[:2] == header[at].strip()[:2]
+        for at in values
+        for cell in columns[at][:1]
+    )
+    counting = [header[at].strip() for at in values] in (
+        [str(n) for n in range(start, start + len(values))] for start in (0, 1)
+    )
+    if numeric and not ((periods or dates) and not own_kind) and not (counting and len(values) > 2):
+        raise StepError(
+            f"row {number} holds values, such as `{header[values[0]]}`, and may be no header",
+            _HEADER_HINT,
+            name,
+            number,
+        )
+
+
+def _distinct(header: list[str]) -> tuple[str, ...]:
+    """A name that comes again gets a number: `total`, `total_2`."""
+    names, taken = [], {fold(cell.strip()) for cell in header}
+    seen: set[str] = set()
+    for name in (cell.strip() for cell in header):
+        if name and fold(name) in seen:
+            name = next(new for count in itertools.count(2) if fold(new := f"{name}_{count}") not in taken | seen)
+        seen.add(fold(name))
+        names.append(name)
+    return tuple(names)
+
+
+def tidy(layout: Layout, aside: Aside) -> Layout:
+    """Write the table alone, as plain CSV. This is also what finds and names the line of a broken row."""
+    longest = 0
+    with open(path := aside(""), "w", encoding="utf-8", newline="") as copy:
+        writer = csv.writer(copy, delimiter=layout.separator, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        for row in _rows(layout):
+            writer.writerow(row)
+            longest = max(longest, sum(map(len, row)) + 3 * len(row))
+    return replace(layout, path=path, header_row=0, padded=False, is_plain=True, longest=longest)
+
+
+def _rows(layout: Layout) -> Iterator[list[str]]:
+    width, line = len(layout.names), 1
+    named = max(position + 1 for position, name in enumerate(layout.names) if name)
+    with _open(layout.path) as file:
+        options = {"delimiter": layout.separator, "skipinitialspace": layout.padded}
+        above = csv.reader(file, **options)  # type: ignore[arg-type]
+        reader = csv.reader((text.removesuffix("\x1a") for text in file), strict=True, **options)  # type: ignore[arg-type]
+        try:
+            for _ in itertools.islice(above, layout.header_row):
+                line = above.line_num + 1
+            for row in reader:
+                if len(row) != width and _filled(row) and (len(row) < named or _filled(row[width:])):
+                    raise StepError(
+                        f"line {line} has {counted(len(row), 'field')} where the header has {named}",
+                        "mend or remove that line; if the separator or the header was misjudged, set the source's"
+                        " `separator` or `header_row`",
+                        layout.name,
+                        line,
+                    )
+                if _filled(row):
+                    yield row if len(row) == width else (row + [""] * width)[:width]
+                line = above.line_num + reader.line_num + 1
+        except csv.Error as error:
+            hint = 'close the quote, and write a quote inside a quoted field as ""'
+            raise StepError(
+                f"the quotes in the row at line {line} are broken: {error}", hint, layout.name, line
+            ) from None
+        except UnicodeError:
+            raise undecodable(layout.name, "utf-8") from None

@@ -1,0 +1,160 @@
+"""The ways in which a column of text can be read as something else. Each accepts only what it converts exactly.
+
+A cast proves nothing: DuckDB turns `1.6` into the integer 2, `0x1F` into 31, and `NO` into false.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from headwater.quoting import literal
+
+NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N", "-")
+"""Missing values, but only among numbers, dates and truth values: among text, NA is Namibia."""
+
+
+class Reading(NamedTuple):
+    """In the SQL, `@` stands for the value without the spaces around it."""
+
+    name: str
+    type: str
+    pattern: str  # every value matches it, in Python and in DuckDB alike
+    convert: str  # gives NULL where it cannot
+    convention: str | None = None  # the decimal mark, or the order of day and month
+    witness: str | None = None  # some value must hold this, or the column is more likely codes
+    exact: str | None = None  # a further condition on every value
+    quick: str | None = None  # a cheap test for the usual value, for which a plain cast is right
+
+    def value(self, text: str) -> str:
+        return self.convert.replace("@", text)
+
+    def fits(self, text: str) -> str:
+        tests = [f"regexp_full_match(@, {literal(self.pattern)})", f"{self.convert} IS NOT NULL", self.exact]
+        return " AND ".join(f"({test})" for test in tests if test).replace("@", text)
+
+
+EMPTY = Reading("empty", "VARCHAR", "", "NULL::VARCHAR")
+TEXT = Reading("text", "VARCHAR", "", "@")
+_PRINTS_BACK = "TRY_CAST(@ AS {0})::VARCHAR = @"
+
+
+def plain_number(decimal: str) -> str:
+    """SQL for a number's text, without its grouping and with a decimal point."""
+    grouping = ("," if decimal == "." else ".") + "' \u2019\u00a0\u202f"
+    marks = literal(decimal + "\u2212" + grouping)
+    return f"translate(@, {marks}, '.-')"
+
+
+def _numbers() -> Iterator[Reading]:
+    whole, sign = "(0|[1-9][0-9]*)", "[-\u2212]?"
+    quick = _PRINTS_BACK.format("BIGINT")
+    yield Reading("whole numbers", "BIGINT", f"-?{whole}", "TRY_CAST(@ AS BIGINT)", quick=quick)
+    for decimal, group, words in ((".", ",", "a decimal point"), (",", ".", "a decimal comma")):
+        plain, marks = plain_number(decimal), f"{group}'\u2019\u00a0\u202f"
+        grouped = f"[1-9][0-9]{{0,2}}([{marks}][0-9]{{3}})+"
+        yield Reading(
+            f"whole numbers grouped by `{group}`",
+            "BIGINT",
+            f"{sign}({whole}|{grouped})",
+            f"TRY_CAST({plain} AS BIGINT)",
+            decimal,
+        )
+        integer = f"({whole}|{grouped.replace(marks, marks + ' ')})"
+        fraction = f"{sign}({integer}([{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+        # More than 15 digits fit a double only if they are a double's own, printed out.
+        digits = f"regexp_replace({plain}, '(\\.[0-9]*?)0+$', '\\1')"
+        printed = f"printf('%.' || length(split_part({digits}, '.', 2)) || 'f', TRY_CAST({plain} AS DOUBLE))"
+        yield Reading(
+            f"numbers with {words}",
+            "DOUBLE",
+            f"{fraction}([eE][-+]?[0-9][0-9]?[0-9]?)?|-?(inf|Inf|Infinity)",
+            f"TRY_CAST({plain} AS DOUBLE)",
+            decimal,
+            witness=f"[{decimal}]|[eE][-+]",
+            exact=f"CASE WHEN length(@) < 16 OR regexp_matches(@, '[eE]') THEN true"
+            f" ELSE length(trim(replace({digits}, '.', ''), '-0'))"
+            f" < 16 AND contains({plain}, '.') OR {printed} = rtrim({digits}, '.') END",
+            quick=r"strlen(@) < 16 AND regexp_full_match(@, '-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?')"
+            if decimal == "."
+            else None,
+        )
+        yield Reading(
+            f"long numbers with {words}",
+            "DECIMAL(38,18)",
+            f"{sign}{integer}([{decimal}][0-9]{{1,18}})?",
+            f"TRY_CAST({plain} AS DECIMAL(38,18))",
+            decimal,
+            witness=f"[{decimal}]",
+        )
+
+
+_ISO = "[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}"
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?"
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_FIELDS = {
+    "%d": "[0-9]{1,2}",
+    "%m": "[0-9]{1,2}",
+    "%Y": "[0-9]{4}",
+    "%y": "[0-9]{2}",
+    "%b": "[A-Za-z]{3}",
+    "%B": "[A-Za-z]{3,9}",
+}
+_SPELLINGS = {
+    "day first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"),
+    "month first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"),
+    "year first": ("%y/%m/%d", "%y-%m-%d"),
+    None: (
+        *("%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
+        *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d/%b/%Y"),
+    ),
+}
+
+
+def _pattern(spelling: str) -> str:
+    strict = spelling.startswith("%y") or spelling == "%d.%m.%y"  # 1.2.10 is a version number
+    pattern = spelling.replace(".", "[.]")
+    for field, digits in _FIELDS.items():
+        pattern = pattern.replace(field, digits.replace("{1,2}", "{2}") if strict else digits)
+    return pattern
+
+
+def _spelled(spelling: str, pattern: str, convention: str | None) -> Iterator[Reading]:
+    if "%z" in spelling or "%Z" in spelling:
+        yield Reading(spelling, "TIMESTAMP WITH TIME ZONE", pattern, f"try_strptime(@, {literal(spelling)})")
+        return
+    timed = "%H" in spelling or "%I" in spelling
+    if not timed:
+        yield Reading(spelling, "DATE", pattern, f"try_strptime(@, {literal(spelling)})::DATE", convention)
+    formats = ", ".join(map(literal, [spelling, *(() if timed else (f"{spelling} {clock}" for clock in _CLOCKS))]))
+    yield Reading(spelling, "TIMESTAMP", f"{pattern}( {_CLOCK}( [AP]M)?)?", f"try_strptime(@, [{formats}])", convention)
+
+
+def _iso() -> Iterator[Reading]:
+    seconds = "CASE WHEN regexp_matches(@, '[ T][0-9]+:[0-9]+ ?[-+Z]')"
+    seconds += " THEN regexp_replace(@, '(:[0-9]+) ?([-+Z])', '\\1:00\\2') ELSE @ END"
+    for kind, pattern, text in (
+        ("DATE", _ISO, "@"),
+        ("TIMESTAMP", f"{_ISO}([ T]{_CLOCK})?", "@"),
+        ("TIMESTAMP_NS", f"{_ISO}([ T]{_CLOCK.replace('1,6', '1,9')})?", "@"),
+        ("TIMESTAMP WITH TIME ZONE", f"{_ISO}[ T]{_CLOCK}(Z| UTC|[-+][0-9]{{2}}(:?[0-9]{{2}})?)", seconds),
+        ("TIME", r"[0-9]{2}:[0-9]{2}|[0-9]{1,2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?", "@"),
+    ):
+        length = {"DATE": 10, "TIMESTAMP": 19}.get(kind)
+        quick = f"strlen(@) = {length} AND {_PRINTS_BACK.format(kind)}" if length else None
+        yield Reading("ISO 8601", kind, pattern, f"TRY_CAST({text} AS {kind})", quick=quick)
+
+
+@cache
+def readings(decimal: str | None, date_format: str | None) -> tuple[Reading, ...]:
+    """All that a column could be under these settings, the narrowest type first."""
+    truth = "true|false|TRUE|FALSE|True|False"
+    found = list(_spelled(date_format, ".*[0-9].*", None)) if date_format else []
+    found.append(Reading("true or false", "BOOLEAN", truth, "TRY_CAST(@ AS BOOLEAN)", quick="@ IN ('true', 'false')"))
+    numbers = [each for each in _numbers() if decimal is None or each.convention in (None, decimal)]
+    found += sorted(numbers, key=lambda each: ("BIGINT", "DOUBLE", "DECIMAL(38,18)").index(each.type))
+    found += _iso()
+    for convention, spellings in {} if date_format else _SPELLINGS.items():
+        found += [each for spelling in spellings for each in _spelled(spelling, _pattern(spelling), convention)]
+    return tuple(found)

@@ -1,0 +1,128 @@
+"""What a Python transform imports to say what it reads and writes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from headwater import clock
+from headwater.errors import Refusal
+from headwater.tables import Table, as_relation
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise Refusal(f"{type(self).__name__} needs a name, and got {self.name!r}", "give it a string")
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+        return {"declares": type(self).__name__, **fields}
+
+
+@dataclass(frozen=True)
+class Input(Declaration):
+    """A dataset that the transform reads. The function gets a `Table`."""
+
+
+@dataclass(frozen=True)
+class Output(Declaration):
+    """A dataset that the transform writes: by returning it, or through `.write()` when it is a parameter."""
+
+
+@dataclass(frozen=True)
+class File(Declaration):
+    """A file that the transform reads, relative to the project root.
+
+    The function gets a `Path`, or for a glob a sorted list of them.
+    """
+
+    _: KW_ONLY
+    allow_empty: bool = False
+
+
+@dataclass(frozen=True)
+class Var(Declaration):
+    """A variable from `[vars]` or `--var`. The function gets its value."""
+
+
+class Written:
+    """Stands in for an output when a test calls the function: it keeps what was written."""
+
+    def __init__(self) -> None:
+        self.table: Any = None
+
+    def write(self, table: Any) -> None:
+        self.table = table
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The arguments of one `@transform`."""
+
+    returns: Output | None
+    parameters: dict[str, Declaration]
+    always: bool
+    timeout: float | None
+    retries: int | None
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def callable_with_frames(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(function).bind_partial(*args, **kwargs)
+            written: dict[str, Written] = {}
+            for name, declaration in self.parameters.items():
+                if name in given.arguments:
+                    given.arguments[name] = _for_test(declaration, given.arguments[name])
+                elif isinstance(declaration, Output):
+                    given.arguments[name] = written[name] = Written()
+            result = function(*given.args, **given.kwargs)
+            return {name: each.table for name, each in written.items()} if written and not self.returns else result
+
+        callable_with_frames.declared = self  # type: ignore[attr-defined]
+        return callable_with_frames
+
+
+def _for_test(declaration: Declaration, value: Any) -> Any:
+    if isinstance(declaration, File) and isinstance(value, str):
+        return Path(value)
+    if isinstance(declaration, Input) and not hasattr(value, "duckdb"):
+        import duckdb
+
+        return Table(lambda: as_relation(value, duckdb.default_connection()))
+    return value
+
+
+def transform(
+    returns: Output | None = None,
+    /,
+    *,
+    always: bool = False,
+    timeout: str | float | None = None,
+    retries: int | None = None,
+    **parameters: Declaration,
+) -> Declared:
+    """Declare a function as a transform.
+
+    The first argument is the output that the function returns. Each keyword that holds a declaration fills the
+    function's parameter of that name. Called directly, the function takes plain frames for its inputs; outputs left
+    out of that call come back in a dict.
+    """
+    example = 'write @transform(Output("name"), parameter=Input("dataset"))'
+    if returns is not None and not isinstance(returns, Output):
+        raise Refusal("only the Output that the function returns goes without a keyword", example)
+    for name, declaration in parameters.items():
+        if not isinstance(declaration, Declaration):
+            raise Refusal(f"`{name}` is neither a declaration nor an option of @transform", example)
+    if returns is None and not any(isinstance(each, Output) for each in parameters.values()):
+        raise Refusal("the transform declares no Output", example)
+    if not isinstance(always, bool) or not (retries is None or (isinstance(retries, int) and retries >= 0)):
+        raise Refusal("`always` takes True or False, and `retries` a count", "neither can name a parameter")
+    return Declared(returns, parameters, always, None if timeout is None else clock.seconds(timeout), retries)

@@ -1,0 +1,78 @@
+"""What can go wrong. Every error has a cause, and where it can, a place and a way out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from headwater.project.batches import Batch
+
+
+class Problem(NamedTuple):
+    message: str
+    hint: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = "" if not self.file else f"{self.file}:{self.line}: " if self.line else f"{self.file}: "
+        return place + self.message + (f"\n  hint: {self.hint}" if self.hint else "")
+
+
+class HeadwaterError(Exception):
+    """The base of every error that Headwater raises on purpose."""
+
+    def __init__(self, message: str, hint: str | None = None, file: str | None = None, line: int | None = None):
+        super().__init__(message, hint, file, line)
+        self.problems = [Problem(message, hint, file, line)]
+
+    @property
+    def problem(self) -> Problem:
+        return self.problems[0]
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Refusal(HeadwaterError):
+    """The request was turned down before anything ran."""
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem]) -> Refusal:
+        distinct = list(dict.fromkeys(problems))
+        refusal = cls(*distinct[0])
+        refusal.problems = distinct
+        return refusal
+
+
+class Busy(Refusal):
+    """Another batch is writing the same dataset on the same branch."""
+
+
+class StepError(HeadwaterError):
+    """One step could not make its outputs."""
+
+
+class BuildFailed(HeadwaterError):
+    """A batch ended with a failed or cancelled build."""
+
+    def __init__(self, message: str, hint: str | None, batch: Batch):
+        super().__init__(message, hint)
+        self.batch = batch
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str | None:
+    import difflib
+
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else otherwise
+
+
+def require(module: str, install: str) -> Any:
+    """Import an optional library, or say in one line what to install."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        raise StepError(f"this needs `{module}`, which is not installed: install {install}") from None

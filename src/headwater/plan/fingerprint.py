@@ -1,0 +1,86 @@
+"""A step's recipe, its fingerprint, and the difference between two recipes in words."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from headwater import digests
+from headwater.code.contents import Contents
+from headwater.code.tree import Tree, is_glob
+from headwater.config import Settings
+from headwater.errors import StepError
+from headwater.formats import split_extension
+from headwater.quoting import counted, listed
+from headwater.store import Recipe, Version
+from headwater.transforms import Transform
+
+SCHEME = 1
+"""Raise this when the same recipe would give other data. The golden tests pin it."""
+
+Matches = dict[str, dict[str, str]]
+"""For each path or glob that a step reads: the name of each file in the project, and its path on disk."""
+
+
+def match_files(transform: Transform, tree: Tree) -> Matches:
+    """An unmounted share or a failed download looks like no data, so that is an error unless it is allowed."""
+    matches = {pattern: tree.match(pattern) for pattern in transform.files}
+    for pattern, found in {} if transform.allow_empty else matches.items():
+        hint = "if that can be right, set allow_empty = true"
+        if not found:
+            what = "matches no file" if is_glob(pattern) else "does not exist"
+            raise StepError(f"{pattern} {what}", f"paths start at the project root; {hint}")
+        for name, path in found.items():
+            if os.stat(path).st_size == 0:
+                raise StepError(f"{name} is empty: it has no bytes", f"put the data back; {hint}")
+    return matches
+
+
+def recipe_of(
+    transform: Transform, inputs: Mapping[str, Version | None], matches: Matches, contents: Contents, settings: Settings
+) -> Recipe:
+    """An input of None is one that has yet to be built. Such a recipe can be explained, but matches nothing."""
+    setup = {**transform.libraries, "timezone": settings.timezone}
+    paths = {name: path for found in matches.values() for name, path in found.items()}
+    if transform.sees_paths:
+        setup["the place of its files"] = digests.of_value(paths)
+    return {
+        "scheme": SCHEME,
+        "code": transform.code,
+        "setup": setup,
+        "variables": {name: digests.of_value(repr(value)) for name, value in transform.variables.items()},
+        "files": {name: contents.digest(path) for name, path in paths.items()},
+        "inputs": {name: version.digest if version else None for name, version in inputs.items()},
+    }
+
+
+def fingerprint(transform: Transform, recipe: Recipe) -> str:
+    if transform.kind == "source":  # what its files are called does not show in the table, beyond their format
+        files = [(split_extension(name)[1:], digest) for name, digest in recipe["files"].items()]
+        return digests.of_value({**recipe, "files": files})
+    return digests.of_value(recipe)
+
+
+def differences(transform: Transform, old: Recipe, new: Recipe) -> Iterator[str]:
+    if old["scheme"] != new["scheme"]:
+        yield "it was built by another release of Headwater"
+    if old["code"] != new["code"]:
+        yield "its settings changed" if transform.kind in ("source", "sync", "export") else "its code changed"
+        return
+    for name in _changed(old["setup"], new["setup"]):
+        before, after = old["setup"].get(name, "none"), new["setup"].get(name, "none")
+        yield f"{name} changed" + (f" from {before} to {after}" if len(after) < 40 else "")
+    if names := _changed(old["variables"], new["variables"]):
+        yield f"the variable{'s' * (len(names) > 1)} {listed(names)} changed"
+    files = _changed(old["files"], new["files"])
+    added, gone = [n for n in files if n not in old["files"]], [n for n in files if n not in new["files"]]
+    for names, verb in ((added, "appeared"), (gone, "went away"), (sorted({*files} - {*added, *gone}), "changed")):
+        if names:
+            yield f"{names[0] if len(names) == 1 else counted(len(names), 'file')} {verb}"
+    if names := [name for name in _changed(old["inputs"], new["inputs"]) if new["inputs"].get(name)]:
+        yield f"its input{'s' * (len(names) > 1)} {listed(names)} changed"
+
+
+def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**new, **old} if old.get(name) != new.get(name)]

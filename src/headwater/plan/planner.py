@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from headwater.errors import Problem, Refusal
+from headwater.plan.rebuilder import Action, Rebuilder, Verdict
+from headwater.plan.selection import Request, select
+from headwater.store import Version
+from headwater.transforms import Kind, Transform
+
+
+@dataclass(slots=True)
+class Step:
+    target_id: str
+    transform_id: str
+    kind: Kind
+    outputs: list[str]
+    depends_on: list[str]  # the target of each step that it waits for
+    reason: str
+    action: Action
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+@dataclass
+class Plan:
+    branch: str
+    steps: list[Step] = field(default_factory=list)  # in an order in which they could run
+    up_to_date: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> set[str]:
+        return {name for step in self.steps for name in step.outputs}
+
+    def as_dict(self) -> dict[str, Any]:
+        steps = [step.as_dict() for step in self.steps]
+        return {"branch": self.branch, "steps": steps, "up_to_date": self.up_to_date, "notes": self.notes}
+
+
+def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problems: Sequence[Problem] = ()) -> Plan:
+    """Raises a Refusal where the build cannot start. `loose_problems` are those of files that make no dataset."""
+    graph = rebuilder.graph
+    selection = select(graph, request, lambda name: rebuilder.present(name) is not None, rebuilder.tree.root)
+    transforms = graph.ordered({*selection.wanted, *selection.implied})
+    problems = [problem for each in transforms for problem in each.problems]
+    if not request.targets and request.root is None:
+        problems += loose_problems
+    if problems:
+        raise Refusal.of(sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0)))
+    rebuilder.named = set(selection.named)
+    rebuilder.forced = set(selection.wanted) if request.force else set()
+
+    plan = Plan(branch)
+    verdicts = foresee(rebuilder, transforms)
+    for transform, verdict in verdicts.items():
+        if verdict.note:
+            plan.notes.append(verdict.note)
+        if verdict.action == "skip":
+            plan.up_to_date += 1
+            continue
+        before = [each for each in graph.before(transform) if each in verdicts and verdicts[each].action != "skip"]
+        waits_for = list(dict.fromkeys(each.target for each in before))
+        step = Step(
+            transform.target, transform.id, transform.kind, transform.outputs, waits_for, verdict.reason, verdict.action
+        )
+        plan.steps.append(step)
+    if request.root is not None and not transforms:
+        plan.notes.append(f"nothing lies downstream of `{request.root}`")
+    plan.notes += _stale_side_inputs(rebuilder, selection.taken_as_is)
+    rebuilder.contents.save()
+    return plan
+
+
+def foresee(rebuilder: Rebuilder, transforms: Iterable[Transform]) -> dict[Transform, Verdict]:
+    """Judge each transform in build order, knowing only those outputs that need no running."""
+    versions: dict[str, Version | None] = {}
+    verdicts = {}
+    for transform in transforms:
+        if transform.problems:
+            verdict = Verdict("run", transform.problems[0].message)
+        else:
+            inputs = {
+                name: versions[name] if name in versions else rebuilder.present(name) for name in transform.inputs
+            }
+            verdict = rebuilder.judge(transform, inputs, foresee=True)
+        verdicts[transform] = verdict
+        versions.update(dict.fromkeys(transform.outputs))
+        versions.update(zip(transform.outputs, verdict.versions, strict=False))
+    return verdicts
+
+
+def _stale_side_inputs(rebuilder: Rebuilder, names: set[str]) -> list[str]:
+    graph = rebuilder.graph
+    forced, rebuilder.forced = rebuilder.forced, set()
+    verdicts = foresee(rebuilder, graph.walk((graph.producers[name] for name in names), "upstream"))
+    rebuilder.forced = forced
+    return [
+        f"`{name}` is stale, and is read as it is ({verdict.reason}): `headwater build {name}` refreshes it"
+        for name in sorted(names)
+        if (verdict := verdicts[graph.producers[name]]).action != "skip"
+    ]

@@ -1,0 +1,148 @@
+"""Whether one step must run. The planner asks with what it can foresee; the executor asks again with the facts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from headwater.code.contents import Contents
+from headwater.code.tree import Tree
+from headwater.config import Settings
+from headwater.errors import StepError
+from headwater.graph import Graph
+from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of
+from headwater.quoting import listed
+from headwater.store import TRUNK, Recipe, Store, Version
+from headwater.transforms import Transform
+
+Action = Literal["skip", "reuse", "run", "maybe"]
+
+
+@dataclass(slots=True)
+class Verdict:
+    action: Action
+    reason: str
+    versions: list[Version] = field(default_factory=list)  # its outputs, where it need not run
+    note: str | None = None  # what the user should know of a step that is skipped
+    error: StepError | None = None  # why running it would fail
+    matches: Matches = field(default_factory=dict)
+    recipe: Recipe = None  # type: ignore[assignment]
+    fingerprint: str = ""
+
+
+class Rebuilder:
+    """Judges steps against one branch, as that branch was at one moment."""
+
+    def __init__(self, graph: Graph, tree: Tree, settings: Settings, store: Store, branch: str) -> None:
+        self.graph, self.tree, self.settings, self.store, self.branch = graph, tree, settings, store, branch
+        self.contents = Contents(store.home)
+        with store.catalog.transaction(write=False):
+            self.last_move = store.branches.last_move()
+            self.pointers = store.branches.pointers(branch)
+        self._is_empty = not self.pointers and not store.versions.any()
+        self.named: set[Transform] = set()
+        self.forced: set[Transform] = set()
+
+    def present(self, dataset: str) -> Version | None:
+        """The version that the branch has, if its files are all there."""
+        pointer = self.pointers.get(dataset)
+        return pointer.version if pointer and self.store.files.is_whole(pointer.version) else None
+
+    def judge(self, transform: Transform, inputs: Mapping[str, Version | None], foresee: bool = False) -> Verdict:
+        present = [version for name in transform.outputs if (version := self.present(name))]
+        if len(present) < len(transform.outputs):
+            present = []
+        if present and (kept := self._kept(transform, present)):
+            return kept
+        try:
+            matches = match_files(transform, self.tree)
+            if foresee and self._is_empty:  # nothing could be reused, so large files need not be read yet
+                return Verdict("run", "never built")
+            recipe = recipe_of(transform, inputs, matches, self.contents, self.settings)
+        except (StepError, OSError) as error:
+            failure = (
+                error if isinstance(error, StepError) else StepError(f"cannot read {error.filename}: {error.strerror}")
+            )
+            return Verdict("run", f"will fail: {failure.problem.message}", error=failure)
+        verdict = Verdict("run", "", matches=matches, recipe=recipe, fingerprint=fingerprint(transform, recipe))
+        self._decide(transform, verdict, present)
+        if present and verdict.action != "skip" and self._is_pinned(transform, present, matches):
+            newer = (
+                f"`{transform.target}` is pinned at the fork, and newer data waits: `headwater branch rebase` takes it"
+            )
+            return Verdict("skip", "pinned", present, note=None if transform in self.forced else newer)
+        return verdict
+
+    def _decide(self, transform: Transform, verdict: Verdict, present: list[Version]) -> None:
+        same = bool(present) and all(
+            (version.fingerprint, version.slot) == (verdict.fingerprint, slot) for slot, version in enumerate(present)
+        )
+        always = transform.always or (present[0].details.get("always") if same else None)
+        if transform in self.forced:
+            verdict.reason = "forced"
+        elif same and not always:
+            verdict.action, verdict.reason, verdict.versions = "skip", "up to date", present
+        elif same:
+            verdict.reason = f"always runs: it {always}"
+        else:
+            awaited = [name for name, digest in verdict.recipe["inputs"].items() if digest is None]
+            why = self._why(transform, verdict.recipe, present)
+            if always:
+                verdict.reason = "; ".join(filter(None, [why, f"always runs: it {always}"]))
+            elif awaited and not why:
+                verdict.action, verdict.reason = "maybe", f"may run: {listed(awaited)} may change"
+                if seen := present[0].details.get("always"):
+                    verdict.action, verdict.reason = "run", f"always runs: it {seen}"
+            elif not awaited and (stored := self._stored(transform, verdict.fingerprint)):
+                verdict.action, verdict.versions = "reuse", stored
+                verdict.reason = f"{why or 'its outputs moved'}; reuses a version built before"
+            else:
+                verdict.reason = why or "its outputs changed places"
+
+    def _why(self, transform: Transform, recipe: Recipe, present: list[Version]) -> str:
+        if present:
+            return ", ".join(dict.fromkeys(d for v in present for d in differences(transform, v.recipe, recipe)))
+        if all(name in self.pointers for name in transform.outputs):
+            return "its files are missing or damaged"
+        return "never built"
+
+    def _stored(self, transform: Transform, wanted: str) -> list[Version]:
+        """The newest stored version of each output. One made under a name that is gone was renamed, and counts."""
+        if self._is_empty:
+            return []
+        candidates = self.store.versions.built_with(wanted)
+        if any(each.details.get("always") for each in candidates):
+            return []
+        found = []
+        for slot, name in enumerate(transform.outputs):
+            fitting = (v for v in candidates if v.slot == slot and self.store.files.is_whole(v))
+            usable = [v for v in fitting if v.dataset == name or v.dataset not in self.graph.producers]
+            if not usable:
+                return []
+            version = min(usable, key=lambda v: v.dataset != name)
+            found.append(version if version.dataset == name else replace(version, dataset=name, id=0))
+        return found
+
+    def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:
+        """The rules by which a step keeps the version that it has, fresh or not."""
+        asked = transform in self.named
+        for name in transform.outputs:
+            pointer = self.pointers[name]
+            # The trunk's hold shows through on a branch, until the branch sets out to mend the transform.
+            if pointer.held is not None and (pointer.own or (not asked and pointer.held == transform.code)):
+                note = f"`{name}` is held by a rollback: `headwater rollback {name} --release` lets it build"
+                return Verdict("skip", "held", present, note)
+        if self.branch != TRUNK and transform.external and not asked and present[0].recipe["code"] == transform.code:
+            recipe = recipe_of(transform, {}, {}, self.contents, self.settings)
+            if recipe["variables"] == present[0].recipe["variables"]:
+                note = f"`{transform.target}` keeps its version off the trunk: name it as a target to run it"
+                return Verdict("skip", "kept", present, note)
+        return None
+
+    def _is_pinned(self, transform: Transform, present: list[Version], matches: Matches) -> bool:
+        """A fork holds untracked source files still, as git holds the tracked ones."""
+        if transform.kind != "source" or not self.pointers[transform.target].pinned or transform in self.named:
+            return False
+        paths = (path for found in matches.values() for path in found.values())
+        return present[0].recipe["code"] == transform.code and not any(map(self.tree.is_tracked, paths))

@@ -1,0 +1,97 @@
+"""Which transforms a request covers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from headwater.code.tree import is_glob
+from headwater.errors import Problem, Refusal
+from headwater.graph import Graph
+from headwater.quoting import fold
+from headwater.transforms import Transform
+
+
+@dataclass(frozen=True)
+class Request:
+    targets: Sequence[str] = ()
+    root: str | None = None  # set to propagate from it
+    target_only: bool = False
+    force: bool = False
+
+
+@dataclass
+class Selection:
+    wanted: list[Transform]  # what was asked for, with its upstream if that was
+    implied: list[Transform]  # what must be brought up to date for those to read it
+    named: list[Transform]
+    taken_as_is: set[str]  # the inputs whose producers are left out
+
+
+def select(graph: Graph, request: Request, is_built: Callable[[str], bool], root_folder: str) -> Selection:
+    named = [each for target in request.targets for each in resolve(graph, target, root_folder)]
+    if request.root is not None:
+        return _downstream(graph, fold(request.root), is_built)
+    if not request.targets:
+        return Selection(graph.transforms, [], [], set())
+    if not request.target_only:
+        return Selection(graph.walk(named, "upstream"), [], named, set())
+    implied, outside = _side_inputs(graph, named, lambda name: _is_live(graph.producers[name]))
+    if missing := sorted(name for name in outside if not is_built(name)):
+        hint = "build it first, or leave out --target-only"
+        raise Refusal.of(Problem(f"the input `{name}` was never built", hint) for name in missing)
+    return Selection(named, implied, named, outside)
+
+
+def resolve(graph: Graph, target: str, root_folder: str) -> list[Transform]:
+    """A target is a dataset's name, a glob of names, or the path of a file or folder."""
+    if (name := fold(target)) in graph.producers:
+        return [graph.producers[name]]
+    paths = {os.path.normpath(target), os.path.relpath(os.path.realpath(target), root_folder)}
+    patterns = [f"{path}{below}" for path in paths for below in ("", "/*") if "/" in target or not is_glob(target)]
+    found = [
+        each
+        for each in graph.transforms
+        if each.id == target
+        or each.file in paths
+        or any(fnmatchcase(each.file, pattern) for pattern in patterns)
+        or any(fnmatchcase(output, name) for output in each.outputs)
+    ]
+    if not found and (is_glob(target) or "/" in target):
+        raise Refusal(f"`{target}` matches no dataset and no transform's file", "`headwater ls` lists them")
+    return found or [graph.producer(name)]
+
+
+def _is_live(transform: Transform) -> bool:
+    """A source is always read as it is on disk now."""
+    return transform.kind == "source"
+
+
+def _downstream(graph: Graph, root: str, is_built: Callable[[str], bool]) -> Selection:
+    producer = graph.producer(root)
+    wanted = graph.below(root)
+    wanted += graph.suspects([root, *(name for each in wanted for name in each.outputs)])
+    implied, outside = _side_inputs(graph, wanted, lambda name: _is_live(graph.producers[name]) or not is_built(name))
+    if producer in implied and not _is_live(producer):
+        hint = f"propagate does not run the root's own producer: `headwater build {root}` first"
+        raise Refusal(f"the root `{root}` was never built", hint)
+    return Selection(wanted, implied, [], outside - {root})
+
+
+def _side_inputs(
+    graph: Graph, wanted: Iterable[Transform], must_build: Callable[[str], bool]
+) -> tuple[list[Transform], set[str]]:
+    """The producers that `must_build` adds to `wanted`, and the inputs that are left to be read as they are."""
+    waiting = list(wanted)
+    chosen, implied, read = set(waiting), [], set()
+    while waiting:
+        for name in waiting.pop().inputs:
+            if (producer := graph.producers.get(name)) and producer not in chosen:
+                read.add(name)
+                if must_build(name):
+                    chosen.add(producer)
+                    implied.append(producer)
+                    waiting.append(producer)
+    return implied, {name for name in read if graph.producers[name] not in chosen}

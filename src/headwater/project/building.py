@@ -1,0 +1,97 @@
+"""From a request to a plan, and from a plan to a running batch."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from headwater.errors import Busy
+from headwater.plan import Plan, Rebuilder, Request, make_plan
+from headwater.project.batches import Batch
+from headwater.project.view import View
+from headwater.store import Build
+
+
+class PlanOptions(TypedDict, total=False):
+    branch: str | None
+    vars: Mapping[str, Any] | None
+    force: bool
+    wait: bool  # queue behind a batch that writes the same datasets, rather than be refused
+
+
+class BuildOptions(PlanOptions, total=False):
+    keep_going: bool
+    jobs: int | None
+    background: bool  # hand the batch back at once
+    check: bool  # raise BuildFailed if a build fails; the default
+    started_by: str | None
+    on_plan: Callable[[Plan], None]
+    on_change: Callable[[Build], None]  # called from another thread, whenever a build's status changes
+    on_queue: Callable[[Busy], None]
+
+
+def refuse_unknown(options: Mapping[str, Any], known: type) -> None:
+    for name in sorted(options.keys() - known.__optional_keys__):  # type: ignore[attr-defined]
+        raise TypeError(f"got an unexpected keyword argument {name!r}")
+
+
+def plan(view: View, request: Request, options: PlanOptions) -> tuple[Plan, Rebuilder]:
+    """The one planner: `build` calls this too, so a plan is refused exactly where the build would be."""
+    view.must_be_writable()
+    rebuilder = view.rebuilder()
+    request = replace(request, force=options.get("force") or view.settings.rebuild == "always")
+    made = make_plan(rebuilder, request, view.branch, view.scan.problems)
+    if not options.get("wait"):
+        view.store.builds.refuse_if_busy(view.key, made.outputs)
+    return made, rebuilder
+
+
+def build(look: Callable[[], View], request: Request, options: BuildOptions) -> Batch:
+    queued = False
+    while True:
+        view = look()
+        made, rebuilder = plan(view, request, options)
+        if not made.steps:
+            options.get("on_plan", lambda _: None)(made)
+            return Batch(view.store, view.branch, None, made.up_to_date, made.notes)
+        from headwater.run.executor import Execution, Options, Overtaken
+
+        execution = Execution(
+            made,
+            rebuilder,
+            Options(
+                options.get("jobs"),
+                options.get("keep_going", False),
+                options.get("started_by"),
+                view.commit,
+                options.get("on_change"),
+            ),
+        )
+        try:
+            execution.claim(view.trunk)
+            break
+        except Overtaken:
+            continue
+        except Busy as busy:
+            if not options.get("wait"):
+                raise
+            if not queued:
+                options.get("on_queue", lambda _: None)(busy)
+            queued = True
+            _wait_for_turn(view, made)
+    try:
+        options.get("on_plan", lambda _: None)(made)
+    finally:
+        execution.start()
+    batch = Batch(view.store, view.branch, execution.group_id, made.up_to_date, made.notes, execution)
+    return batch if options.get("background") else batch.wait(options.get("check", True))
+
+
+def _wait_for_turn(view: View, made: Plan) -> None:
+    while True:
+        try:
+            return view.store.builds.refuse_if_busy(view.key, made.outputs)
+        except Busy:
+            time.sleep(0.1)

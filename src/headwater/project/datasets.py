@@ -1,0 +1,69 @@
+"""Datasets with their state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+from headwater import clock
+from headwater.plan.planner import foresee
+from headwater.project.view import View
+from headwater.store import Version
+from headwater.transforms import Transform
+
+State = Literal["fresh", "stale", "unbuilt", "held", "broken", "orphan"]
+
+
+@dataclass(slots=True)
+class Dataset:
+    name: str
+    state: State
+    reason: str
+    kind: str | None  # of its producer; None for an orphan
+    transform_id: str | None
+    inputs: list[str] = field(default_factory=list)
+    branch: str | None = None  # where its version comes from
+    version: Version | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        version = self.version
+        return plain | {
+            "version": version and version.id,
+            "rows": version and version.rows,
+            "bytes": version and version.bytes,
+            "built": version and clock.iso(version.created),
+        }
+
+
+def survey(view: View, only: str | None = None) -> list[Dataset]:
+    """Judged by the planner, so a dataset is stale exactly when `build` would list it."""
+    rebuilder = view.rebuilder()
+    graph, pointers = view.graph, rebuilder.pointers
+    transforms: Iterable[Transform] = graph.ordered(graph.transforms)
+    names = graph.producers.keys() | pointers.keys()
+    if only is not None:
+        if only not in names:
+            graph.producer(only)
+        names, transforms = {only}, graph.walk([graph.producers[only]] if only in graph.producers else [], "upstream")
+    verdicts = foresee(rebuilder, transforms)
+    rebuilder.contents.save()
+    found = []
+    for name in sorted(names):
+        if producer := graph.producers.get(name):
+            verdict = verdicts[producer]
+            state: State = "stale" if name in pointers else "unbuilt"
+            if producer.problems:
+                state = "broken"
+            elif verdict.action == "skip":
+                state = "held" if verdict.reason == "held" else "fresh"
+            dataset = Dataset(
+                name, state, verdict.note or verdict.reason, producer.kind, producer.id, [*producer.inputs]
+            )
+        else:
+            dataset = Dataset(name, "orphan", "nothing makes it any more", None, None)
+        if pointer := pointers.get(name):
+            dataset.version, dataset.branch = pointer.version, view.branch if pointer.own else view.trunk
+        found.append(dataset)
+    return found

@@ -1,0 +1,124 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+from headwater.config import find_root
+from headwater.errors import Problem
+from headwater.graph import Direction
+from headwater.plan import Plan, Request
+from headwater.project import building
+from headwater.project.batches import Batch, Builds
+from headwater.project.building import BuildOptions, PlanOptions
+from headwater.project.view import View, home_of
+from headwater.store import Store
+from headwater.transforms import dataset_of
+
+if TYPE_CHECKING:
+    from headwater.graph.lineage import Lineage
+    from headwater.project.datasets import Dataset
+    from headwater.project.reading import Reader
+    from headwater.tables import Table
+
+Variables = Mapping[str, Any] | None
+
+
+@dataclass
+class ScanReport:
+    transforms_found: int
+    sources_found: int
+    edges_created: int
+    warnings: list[Problem]
+    errors: list[Problem]
+
+    def as_dict(self) -> dict[str, Any]:
+        problems = {name: [each._asdict() for each in getattr(self, name)] for name in ("warnings", "errors")}
+        return vars(self) | problems
+
+
+class Project:
+    """The project in `path` or a folder above it. It holds no state: each call sees the code and data as they are."""
+
+    def __init__(self, path: str | os.PathLike[str] = ".") -> None:
+        self.root = find_root(path)
+        self.store = Store(home_of(self.root))
+        self.builds = Builds(self.store)
+
+    @classmethod
+    def init(cls, path: str | os.PathLike[str] = ".", *, example: bool = False) -> Project:
+        from headwater.project.starting import init
+
+        init(path, example)
+        return cls(path)
+
+    def view(self, branch: str | None = None, vars: Variables = None, ref: str | None = None) -> View:
+        return View(self.root, self.store, branch, vars, ref)
+
+    def scan(self, ref: str | None = None, *, branch: str | None = None, vars: Variables = None) -> ScanReport:
+        """Read the code, and report all that is wrong with it."""
+        view = self.view(branch, vars, ref)
+        transforms = view.graph.transforms
+        errors = {*view.scan.problems, *(problem for each in transforms for problem in each.problems)}
+        sources = sum(each.kind == "source" for each in transforms)
+        ordered = sorted(errors, key=lambda each: (each.file or "", each.line or 0, each.message))
+        return ScanReport(len(transforms) - sources, sources, len(view.graph.edges), view.scan.warnings, ordered)
+
+    def ls(self, *, branch: str | None = None, vars: Variables = None) -> list[Dataset]:
+        from headwater.project.datasets import survey
+
+        return survey(self.view(branch, vars))
+
+    def show(self, name: str, *, branch: str | None = None, vars: Variables = None) -> Dataset:
+        from headwater.project.datasets import survey
+
+        return survey(self.view(branch, vars), dataset_of(name))[0]
+
+    def lineage(self, name: str, direction: Direction = "upstream", *, branch: str | None = None) -> Lineage:
+        from headwater.graph.lineage import Lineage
+
+        return Lineage.of(self.view(branch).graph, dataset_of(name), direction)
+
+    def plan(
+        self,
+        *targets: str | Iterable[str],
+        target_only: bool = False,
+        root: str | None = None,
+        **options: Unpack[PlanOptions],
+    ) -> Plan:
+        """What `build` would do with the same arguments; with `root`, what `propagate` would."""
+        building.refuse_unknown(options, BuildOptions)
+        view = self.view(options.get("branch"), options.get("vars"))
+        return building.plan(view, Request(_flat(targets), root, target_only), options)[0]
+
+    def build(self, *targets: str | Iterable[str], target_only: bool = False, **options: Unpack[BuildOptions]) -> Batch:
+        """Build the targets after their upstream; everything, if none is named."""
+        return self._build(Request(_flat(targets), None, target_only), options)
+
+    def propagate(self, root: str, **options: Unpack[BuildOptions]) -> Batch:
+        """Build everything downstream of `root`. The root's own producer does not run."""
+        return self._build(Request(root=root), options)
+
+    def _build(self, request: Request, options: BuildOptions) -> Batch:
+        building.refuse_unknown(options, BuildOptions)
+        return building.build(lambda: self.view(options.get("branch"), options.get("vars")), request, options)
+
+    def read(self, name: str, *, branch: str | None = None) -> Table:
+        reader = self._reader(branch)
+        (version,) = reader.versions([dataset_of(name)]).values()
+        return reader.table(version)
+
+    def query(self, sql: str, *, branch: str | None = None, vars: Variables = None) -> Table:
+        """One SELECT over the datasets, by name, with the project's macros and variables."""
+        return self._reader(branch, vars).query(sql)
+
+    def _reader(self, branch: str | None, vars: Variables = None) -> Reader:
+        from headwater.project.reading import Reader
+
+        return Reader(self.view(branch, vars))
+
+
+def _flat(targets: Iterable[str | Iterable[str]]) -> list[str]:
+    nested = ([each] if isinstance(each, str | os.PathLike) else each for each in targets)
+    return [os.fspath(target) for group in nested for target in group]

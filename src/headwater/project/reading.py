@@ -1,0 +1,96 @@
+"""Reading datasets. A reader sees whole versions, and never waits for a writer."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import duckdb
+
+from headwater.errors import HeadwaterError, Refusal, StepError
+from headwater.plan.fingerprint import match_files
+from headwater.project.view import View
+from headwater.quoting import literal
+from headwater.run.engine import Engine, Session, explain
+from headwater.run.sql import Prepared
+from headwater.scan import scan_query
+from headwater.store import Version
+from headwater.store.leases import Lease
+from headwater.tables import Table
+
+
+class Reader:
+    """A DuckDB session on the store. For as long as it or any relation from it lives, gc leaves its files alone."""
+
+    def __init__(self, view: View) -> None:
+        self._view, name = view, f"r{os.urandom(6).hex()}"
+        try:
+            lease = view.store.leases.take(name) if os.path.exists(view.store.catalog.path) else None
+        except OSError:  # a store that we may only read
+            lease = None
+        lease = lease or Lease(os.path.join(tempfile.gettempdir(), f"headwater-{name}"))
+        self.session = Session(Engine(view.store, view.settings, lease.folder), "datasets")
+        self.cursor = self.session.cursor
+        weakref.finalize(self.cursor, lambda: lease.release())
+
+    def versions(self, names: Collection[str]) -> dict[str, Version]:
+        """The branch's versions of these datasets, all as of one moment."""
+        pointers = self._view.store.branches.pointers(self._view.key, names)
+        for name in names:
+            if name not in pointers:
+                self._view.graph.producer(name)
+                raise Refusal(f"`{name}` was never built", f"run `headwater build {name}`")
+        return self.whole({name: pointer.version for name, pointer in pointers.items()})
+
+    def whole(self, versions: dict[str, Version]) -> dict[str, Version]:
+        for name, version in versions.items():
+            if version.collected:
+                raise Refusal(
+                    f"version {version.id} of `{name}` was freed by gc", "the setting `retention` keeps versions longer"
+                )
+            if not self._view.store.files.is_whole(version):
+                raise Refusal(f"the files of `{name}` are missing or damaged", f"run `headwater build {name}`")
+        return versions
+
+    def table(self, version: Version) -> Table:
+        query = self.session.select(version)
+        return Table(lambda: self.cursor.sql(query))
+
+    def query(self, sql: str, instead: Mapping[str, Version] | None = None) -> Table:
+        view = self._view
+        stored = view.store.branches.datasets(view.key)
+        transform = scan_query(sql, view.tree, view.settings, view.store.home, stored)
+        if transform.problems:
+            raise Refusal(*transform.problems[0][:2])
+        instead = {name: instead[name] for name in transform.inputs if name in instead} if instead else {}
+        inputs = self.versions(transform.inputs.keys() - instead.keys()) | self.whole(instead)
+        with explained():
+            matches = match_files(transform, view.tree)
+            prepared = Prepared(self.session, transform, inputs, matches)
+            self._confine([path for found in matches.values() for path in found.values()])
+            with prepared.query() as text:
+                relation = self.cursor.sql(text)
+        return Table(lambda: relation)
+
+    def _confine(self, paths: list[str]) -> None:
+        """A SELECT can still call a function that writes a file, so it gets the files that it reads and no others."""
+        engine = self.session.engine
+        files = ", ".join(map(literal, [*paths, *engine.opened]))
+        self.cursor.execute(
+            f"SET allowed_paths = [{files}]::VARCHAR[]; SET allowed_directories = [{literal(engine.scratch)}];"
+            " SET enable_external_access = false"
+        )
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """An error in the user's query is a refusal: nothing was built, and nothing failed to."""
+    try:
+        yield
+    except (duckdb.Error, StepError) as error:
+        cause: HeadwaterError = explain(error) if isinstance(error, duckdb.Error) else error
+        message, hint, file, line = cause.problem
+        raise Refusal(message, hint, None if file == "query" else file, line) from None

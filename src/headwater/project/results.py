@@ -1,0 +1,59 @@
+"""A table's rows as JSON, CSV or text for people. DuckDB does the printing, so every type keeps its digits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import duckdb
+
+from headwater.project.reading import explained
+from headwater.quoting import identifier, literal
+from headwater.tables import Table, refuse_repeats
+
+_NON_FINITE = r'("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity)\b'
+
+
+def _batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[str, ...]]:
+    with explained():
+        yield from relation.iter_rows(8192)
+
+
+def texts(table: Table, limit: int | None = None) -> Iterator[tuple[str | None, ...]]:
+    relation = table.duckdb()
+    relation = relation if limit is None else relation.limit(limit)
+    return _batches(relation.project(", ".join(f"#{at + 1}::VARCHAR" for at in range(len(relation.columns)))))
+
+
+def json_rows(table: Table, limit: int | None = None) -> Iterator[str]:
+    """Each row as one JSON object. JSON has no NaN or infinity, so those become strings."""
+    relation = table.duckdb()
+    with explained():
+        refuse_repeats(relation.columns)
+    relation = relation if limit is None else relation.limit(limit)
+    pairs = []
+    for name, kind in zip(relation.columns, relation.types, strict=True):
+        value = identifier(name)
+        if kind.id in ("decimal", "hugeint", "uhugeint", "bignum"):  # to_json would pass them through a double
+            value = f"{value}::VARCHAR::JSON"
+        elif kind.id.startswith("timestamp"):
+            value = f"replace({value}::VARCHAR, ' ', 'T')"
+        pairs.append(f"{literal(name)}, {value}")
+    for (row,) in _batches(relation.project(f"json_object({', '.join(pairs)})::VARCHAR")):
+        odd = "NaN" in row or "Infinity" in row
+        yield re.sub(_NON_FINITE, lambda match: match[1] or f'"{match[0]}"', row) if odd else row
+
+
+def csv_rows(table: Table) -> Iterator[str]:
+    """The header, then each row. NULL is nothing at all, and empty text is `""`."""
+    relation = table.duckdb()
+
+    def field(text: str) -> str:
+        quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+        special = f"""regexp_matches({text}, '[",\\r\\n]|^$')"""
+        return f"""CASE WHEN {text} IS NULL THEN '' WHEN {special} THEN {quoted} ELSE {text} END"""
+
+    header = " || ',' || ".join(field(literal(name)) for name in relation.columns)
+    yield from (line for (line,) in relation.query("rows", f"SELECT {header}").fetchall())  # type: ignore[union-attr]
+    fields = ", ".join(field(f"#{at + 1}::VARCHAR") for at in range(len(relation.columns)))
+    yield from (line for (line,) in _batches(relation.project(f"concat_ws(',', {fields})")))

@@ -1,0 +1,125 @@
+"""What one command works on: a data branch, and the code that goes with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from functools import cache, cached_property
+from typing import Any
+
+from headwater import config
+from headwater.code.git import Repository
+from headwater.code.tree import Tree
+from headwater.errors import Refusal, did_you_mean
+from headwater.graph import Graph
+from headwater.plan import Rebuilder
+from headwater.quoting import fold
+from headwater.scan import Scan, scan
+from headwater.store import TRUNK, Store
+
+
+def home_of(root: str) -> str:
+    """Linked worktrees share the store of the main one, so that each sees the trunk's data."""
+    repository = Repository.around(root)
+    if repository and repository.main_worktree:
+        root = os.path.normpath(os.path.join(repository.main_worktree, repository.prefix))
+    return os.path.join(root, ".headwater")
+
+
+class View:
+    """Made anew for each command, which so sees the code as it is now.
+
+    `ref` takes the code from any git ref, rather than from where the branch says.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        store: Store,
+        branch: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        ref: str | None = None,
+    ) -> None:
+        self.root, self.store, self.overrides = root, store, dict(variables or {})
+        self.repository = git = Repository.around(root)
+        self._local_settings = config.load(root, store.home)
+        self.trunk = self._find_trunk()
+        self._unwritable: Refusal | None = None
+        if branch is not None and not branch.strip():
+            raise Refusal("a branch needs a name", "leave out --branch to use the checked-out one")
+        self.branch = branch or self.trunk
+        self._commit: str | None = None  # None for the working tree
+        if git:
+            self._follow(git, branch)
+        if ref is not None:
+            self._commit = self.commit_of(ref)
+        self.key = TRUNK if self.branch == self.trunk else self.branch
+
+    def _find_trunk(self) -> str:
+        git = self.repository
+        if named := self._local_settings.trunk or (git and git.default_branch):
+            return named
+        remembered = self.store.catalog.remembered("trunk")
+        usual = [name for name in (remembered, "main", "master") if name]
+        return next((name for name in usual if git and git.has_branch(name)), usual[0])
+
+    def _follow(self, git: Repository, asked: str | None) -> None:
+        at_trunk = git.head is not None and git.head in (git.local_tip(self.trunk), git.remote_tip(self.trunk))
+        if asked is None:
+            self.branch = git.branch or self.trunk
+            if git.branch is None and not at_trunk:
+                hint = "name the data branch with --branch NAME, or check out a branch"
+                self._unwritable = Refusal("HEAD is detached, so no branch says where the data should go", hint)
+        elif asked.startswith("origin/") and not git.has_branch(asked) and (tip := git.remote_tip(asked[7:])):
+            self.branch, self._commit = asked[7:], tip
+        elif asked != git.branch:
+            tip = git.tip(asked)
+            self._commit = None if git.branch is None and tip == git.head else tip
+            if tip is None and asked == self.trunk:
+                message = f"git has no branch `{asked}`, and the trunk is never written from another branch's code"
+                self._unwritable = Refusal(message, f"fetch `{asked}`, or name the trunk with the setting `trunk`")
+
+    def commit_of(self, ref: str) -> str:
+        if not self.repository:
+            raise Refusal(f"cannot read `{ref}`: the project is in no git repository", "run `git init` and commit it")
+        commit = self.repository.commit(ref) or self.repository.remote_tip(ref)
+        if commit is None:
+            raise Refusal(
+                f"git knows no `{ref}`", f"in a shallow clone, run `git fetch origin {ref}:refs/remotes/origin/{ref}`"
+            )
+        return commit
+
+    def must_be_writable(self) -> None:
+        if self._unwritable:
+            raise self._unwritable
+
+    @property
+    def commit(self) -> str | None:
+        return self._commit or (self.repository.head if self.repository else None)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(self.root, self.store.home, self.repository, self._commit)
+
+    @cached_property
+    def settings(self) -> config.Settings:
+        stated = config.load(self.tree.folder, self.store.home) if self._commit else self._local_settings
+        self._stated_variables = set(stated.vars)
+        return config.with_overrides(stated, self.overrides)
+
+    @cached_property
+    def scan(self) -> Scan:
+        return scan(self.tree, self.settings, self.store.home)
+
+    @cached_property
+    def graph(self) -> Graph:
+
+        return Graph(self.scan.transforms, cache(lambda: self.store.branches.datasets(self.key)))
+
+    def rebuilder(self) -> Rebuilder:
+        graph = self.graph
+        if self.overrides and not any(each.might_read for each in graph.transforms):
+            known = self._stated_variables | {name for each in graph.transforms for name in each.variables}
+            for name in sorted(set(map(fold, self.overrides)) - known):  # a typo would quietly build with the default
+                raise Refusal(f"no transform uses the variable `{name}`", did_you_mean(name, known, "leave it out"))
+        return Rebuilder(graph, self.tree, self.settings, self.store, self.key)

@@ -1,0 +1,40 @@
+"""Names and text, made safe for the place that they go."""
+
+import re
+from collections.abc import Iterable
+
+_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+
+
+def fold(name: str) -> str:
+    """A name without its letter case. DuckDB folds ASCII only, so we do too."""
+    return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def qualified(parts: Iterable[str]) -> str:
+    return ".".join(map(identifier, parts))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def file_list(paths: Iterable[str]) -> str:
+    """Paths as a DuckDB list. Its readers take `[`, `*` and `?` in any path for a glob, so those are escaped."""
+    return "[" + ", ".join(literal(re.sub(r"[\[*?]", r"[\g<0>]", path)) for path in paths) + "]"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    """`a`, `b`, `c` and 4 more."""
+    shown = [f"`{name}`" for name in names]
+    if len(shown) > most:
+        shown[most:] = [f"{len(shown) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))

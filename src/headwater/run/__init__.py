@@ -1,0 +1,1 @@
+"""Carries out a plan: a scheduler for the order, and a runner for each kind of step."""

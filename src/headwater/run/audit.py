@@ -1,0 +1,256 @@
+"""Notices a running Python step reading something that it did not declare. Such a step is never taken as fresh.
+
+Python's audit hook sees what Python opens. DuckDB keeps a log of its own. Polars and pyarrow read in native code and
+tell no one, so their readers are wrapped. This is a net for honest code, and no sandbox.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType, ModuleType
+from typing import Any
+
+import duckdb
+
+from headwater.run.engine import Engine
+from headwater.run.modules import OURS, STANDARD, UserModules, is_installed
+from headwater.run.python import Call
+from headwater.scan.sql.reading import volatility
+from headwater.scan.sql.tokens import tokenize
+from headwater.transforms import undeclared
+
+_SYSTEM = (
+    "/proc/",
+    "/sys/",
+    "/dev/null",
+    "/dev/std",
+    "/dev/shm/sem.",
+    "/usr/share/",
+    "/usr/lib/",
+    "/etc/localtime",
+    "/etc/timezone",
+)
+_NETWORK = {"socket.connect", "socket.sendto", "socket.getaddrinfo"}
+_PROGRAMS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"}
+_NATIVE_READERS = re.compile(r"(read|scan|open)_\w+|dataset|memory_map|input_stream|ParquetFile|ParquetDataset|ORCFile")
+_NATIVE = {
+    "polars",
+    *(f"pyarrow{each}" for each in ("", ".csv", ".dataset", ".feather", ".ipc", ".json", ".orc", ".parquet")),
+}
+
+
+class Audit:
+    def __init__(self, engine: Engine, modules: UserModules) -> None:
+        self._engine, self._modules, self._root = engine, modules, os.getcwd()
+        self._own = (engine.store.files.folder + os.sep, engine.scratch + os.sep)
+        self._active = False
+        self.undeclared: str | None = None
+        self._allowed: set[str] = set()  # its declared files, and all that it has itself created
+        self._databases: list[duckdb.DuckDBPyConnection] = []
+        self._states: dict[str, Any] = {}
+        sys.addaudithook(self._on_event)
+        sys.meta_path.insert(0, self)
+        self._wrap(os, "stat", self._on_stat)
+        self._wrap(os, "lstat", self._on_stat)
+        self._wrap(type(os.environ), "__getitem__", self._on_environment)
+        self._wrap_connect()
+        self._keep_log(engine.connection)
+
+    @contextmanager
+    def watching(self, call: Call, cursor: duckdb.DuckDBPyConnection) -> Iterator[None]:
+        self.undeclared, self._databases = None, [cursor]
+        self._allowed = {path for found in call.matches.values() for path in found.values()}
+        self._states = self._random_states()
+        self._active = True
+        try:
+            yield
+        finally:
+            self._active = False
+        for database in self._databases:
+            self._read_log(database)
+        for name, state in self._random_states().items():
+            if name not in call.function["seeded"] and state != self._states.get(name, state):
+                self._note("random", name)
+        for name in self._modules.unscanned():
+            self._note("module", f"`{name}`")
+
+    def _note(self, kind: str, what: str) -> None:
+        self.undeclared = self.undeclared or undeclared(kind, what)
+
+    def _random_states(self) -> dict[str, Any]:
+        states: dict[str, Any] = {"random": random.getstate()}
+        if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
+            states["numpy.random"] = [each.tobytes() if hasattr(each, "tobytes") else each for each in get_state()]
+        return states
+
+    def _on_file(self, path: object) -> None:
+        if isinstance(path, list | tuple):
+            for each in path:
+                self._on_file(each)
+        elif isinstance(path, str | os.PathLike):
+            text = os.fsdecode(path)
+            if "://" in text:
+                return self._note("network", text.partition("://")[0])
+            full = os.path.abspath(text)
+            if full.startswith(self._own + _SYSTEM) or is_installed(full + os.sep) or full in self._modules.files:
+                return None
+            if not any(full == each or full.startswith(each + os.sep) for each in self._allowed):
+                self._note("file", full.removeprefix(self._root + os.sep))
+        return None
+
+    def _caller(self) -> str:
+        """Who is behind the present call: `user`, `library`, or `loading` for a library's own import or Headwater."""
+        frame: FrameType | None = sys._getframe(2)
+        nearest = None
+        while frame:
+            file = frame.f_code.co_filename
+            if file in self._modules.files:
+                return nearest or "user"
+            if file.startswith("<frozen importlib") or (file.startswith(OURS) and file != __file__ and not nearest):
+                return "loading"
+            if not file.startswith((STANDARD, "<", OURS)) or "/site-packages/" in file:
+                nearest = "library"
+            frame = frame.f_back
+        return "library"  # a thread that a library started
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._active or self.undeclared:
+            return
+        if event == "open" and not isinstance(arguments[0], int):
+            path, _, flags = arguments
+            if flags & (os.O_TRUNC | os.O_EXCL):
+                self._allowed.add(os.path.abspath(os.fsdecode(path)))
+            elif flags & os.O_ACCMODE != os.O_WRONLY and not self._in_tempfile() and self._caller() != "loading":
+                self._on_file(os.fsdecode(path))
+        elif event == "tempfile.mkdtemp":
+            self._allowed.add(os.path.abspath(arguments[0]))
+        elif event in ("os.listdir", "os.scandir", "sqlite3.connect"):
+            if arguments[0] not in (":memory:", "") and self._caller() != "loading":
+                self._on_file("." if arguments[0] is None else arguments[0])
+        elif event in _NETWORK and self._caller() != "loading":
+            self._note("network", "a socket")
+        elif event in _PROGRAMS and self._caller() == "user":
+            self._note("program", event)
+
+    def _in_tempfile(self) -> bool:
+        """Making or removing a temporary file opens folders, and reads nothing."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame and frame.f_code.co_filename.startswith((STANDARD, "<", __file__)):
+            if frame.f_globals.get("__name__") == "tempfile":
+                return True
+            frame = frame.f_back
+        return False
+
+    def _on_stat(self, path: object = None, *_: Any, **options: Any) -> None:
+        """`exists()` is a read too. The folders above a declared file are passed on the way to it."""
+        if isinstance(path, str | os.PathLike) and self._caller() == "user" and not self._in_tempfile():
+            below = os.path.join(os.path.abspath(path), "")
+            if not any(each.startswith(below) for each in (*self._allowed, *self._own, *self._modules.files)):
+                self._on_file(path)
+
+    def _on_environment(self, environment: object, name: object) -> None:
+        frame: FrameType | None = sys._getframe(2)
+        while frame and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+            frame = frame.f_back
+        if frame and frame.f_code.co_filename in self._modules.files:
+            self._note("environment", str(name))
+
+    def _on_reader(self, *arguments: Any, **options: Any) -> None:
+        sources = [options[key] for key in ("source", "input_file", "path", "where", "uri") if key in options]
+        for source in [*arguments[:1], *sources]:
+            self._on_file(source)
+
+    def _wrap(self, owner: Any, name: str, before: Callable[..., None]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def watched(*arguments: Any, **options: Any) -> Any:
+            if self._active and not self.undeclared:
+                before(*arguments, **options)
+            return original(*arguments, **options)
+
+        setattr(owner, name, watched)
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        """Lets a library load as ever, and then wraps its readers."""
+        spec = PathFinder.find_spec(name, path) if name in _NATIVE or name == "numpy.random" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: ModuleType) -> None:
+                execute(module)
+                self._loaded(module)
+
+            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
+        return spec
+
+    def _loaded(self, module: ModuleType) -> None:
+        if module.__name__ == "numpy.random":
+            self._states = self._random_states() | self._states
+            return
+        for name, value in list(vars(module).items()):
+            if _NATIVE_READERS.fullmatch(name) and callable(value):
+                if name.startswith("read_database"):
+                    self._wrap(module, name, lambda *_, **__: self._note("network", "a database"))
+                elif isinstance(value, type):
+                    self._wrap(value, "__init__", lambda _, *given, **options: self._on_reader(*given, **options))
+                else:
+                    self._wrap(module, name, self._on_reader)
+
+    def _wrap_connect(self) -> None:
+        connect = duckdb.connect
+
+        @functools.wraps(connect)
+        def watched(database: Any = ":memory:", *arguments: Any, **options: Any) -> duckdb.DuckDBPyConnection:
+            if self._active and str(database) and not str(database).startswith(":") and os.path.exists(database):
+                self._on_file(database)
+            connection = connect(database, *arguments, **options)
+            if self._active and database != ":default:":
+                self._keep_log(connection)
+                self._databases.append(connection.cursor())
+            return connection
+
+        duckdb.connect = watched
+
+    def _keep_log(self, connection: duckdb.DuckDBPyConnection) -> None:
+        connection.execute("CALL enable_logging(['FileSystem', 'QueryLog'])")
+
+    def _read_log(self, database: duckdb.DuckDBPyConnection) -> None:
+        try:
+            entries = database.execute(_LOG).fetchall()
+            database.execute("CALL truncate_duckdb_logs()")
+        except duckdb.Error:
+            return self._note("file", "that a closed DuckDB connection may have read")
+        for kind, message in entries:
+            if kind == "QueryLog":
+                tokens = tokenize(message)
+                if why := volatility(tokens):
+                    self.undeclared = self.undeclared or f"{why} in DuckDB"
+                elif re.search(r"(?i)\b(using\s+sample|tablesample)\b(?!.*(repeatable|\(\s*\w+\s*,\s*\d))", message):
+                    self._note("random", "a DuckDB sample")
+                elif re.search(r"(?i)\bglob\s*\(\s*['\[]", message):
+                    self._note("file", "list of a DuckDB glob")
+            else:
+                with suppress(ValueError, KeyError):
+                    entry = json.loads(message)
+                    if entry["op"] == "WRITE":
+                        self._allowed.add(os.path.abspath(entry["path"]))
+                    else:
+                        self._on_file(entry["path"])
+        return None
+
+
+_LOG = """
+    SELECT type, message FROM (
+        SELECT type, regexp_replace(message, ',"bytes":.*', '}') AS message, min(timestamp) AS first
+        FROM duckdb_logs WHERE type = 'QueryLog' OR regexp_matches(message, '"op":"(READ|WRITE)"') GROUP BY ALL
+    ) ORDER BY first
+"""

@@ -1,0 +1,144 @@
+"""DuckDB, set up so that a result depends on nothing but the step's own inputs."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import duckdb
+
+from headwater.config import Settings
+from headwater.errors import StepError
+from headwater.quoting import literal, qualified
+from headwater.store import Column, Store, Version, parquet
+
+
+class Written(NamedTuple):
+    """A table in scratch space."""
+
+    path: str
+    columns: list[Column]
+    rows: int
+
+
+class Engine:
+    """One database, so that all its sessions share one memory limit and spill to `scratch` past it."""
+
+    def __init__(self, store: Store, settings: Settings, scratch: str) -> None:
+        self.store, self.settings, self.scratch = store, settings, scratch
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": self.aside(".spill"),
+        }
+        if settings.memory_limit:
+            config["memory_limit"] = settings.memory_limit
+        self.connection = duckdb.connect(config=config)
+        # These follow the machine unless pinned, and a plain SET would not reach a cursor.
+        self.connection.execute(
+            f"SET GLOBAL TimeZone = {literal(settings.timezone)}; SET GLOBAL Calendar = 'gregorian'"
+        )
+        self.opened: set[str] = set()  # the files of every version that was selected
+        self._idle: list[Session] = []
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+
+    def aside(self, extension: str = "") -> str:
+        return f"{self.scratch}/{os.urandom(8).hex()}{extension}"
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self._lock:
+            session = self._idle.pop() if self._idle else Session(self, f"__step_{next(self._numbers)}")
+        try:
+            yield session
+        except BaseException:
+            session.is_spent = True
+            raise
+        finally:
+            if session.is_spent:
+                session.close()
+            else:
+                self._idle.append(session)
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+class Session:
+    """A cursor with a catalog of its own, in which a step's inputs go by their names."""
+
+    def __init__(self, engine: Engine, catalog: str) -> None:
+        self.engine, self._catalog = engine, catalog
+        self.cursor = engine.connection.cursor()
+        self.cursor.execute(f"SET enable_progress_bar = false; ATTACH ':memory:' AS {catalog}; USE {catalog}")
+        self.is_spent = False  # it holds more than views, so the next step must not inherit it
+        self._views: dict[str, str] = {}
+
+    def select(self, version: Version) -> str:
+        """A query for a version's rows."""
+        paths = self.engine.store.files.paths(version)
+        self.engine.opened.update(paths)
+        return parquet.select(paths, version.columns)
+
+    def bind(self, queries: Mapping[tuple[str, ...], str]) -> None:
+        """Let each name stand for its query."""
+        statements = []
+        for parts, query in queries.items():
+            name = qualified(parts)
+            if self._views.get(name.lower()) != query:
+                statements += self.schemas(parts[:-1])
+                statements.append(f"CREATE OR REPLACE VIEW {name} WITH (defer_binding) AS {query}")
+                self._views[name.lower()] = query
+        if statements:
+            self.cursor.execute(";".join(statements))
+
+    def clear(self) -> None:
+        """Forget the views of earlier steps, for one that creates things of its own."""
+        self.is_spent = True
+        if self._views:
+            catalog, self._views = self._catalog, {}
+            self.cursor.execute(f"USE memory; DETACH {catalog}; ATTACH ':memory:' AS {catalog}; USE {catalog}")
+
+    def schemas(self, parts: Sequence[str]) -> list[str]:
+        paths = [[self._catalog, *parts[: count + 1]] for count in range(len(parts))]
+        return [f"CREATE SCHEMA IF NOT EXISTS {qualified(path)}" for path in paths]
+
+    def write(self, query: str, collated: bool = False) -> Written:
+        relation = self.cursor.sql(query)
+        columns = parquet.columns_of(relation)
+        for position, name in parquet.collations(self.cursor, query, len(columns)).items() if collated else ():
+            columns[position] = [*columns[position], name]
+        path = self.engine.aside(".parquet")
+        counts = self.cursor.execute(parquet.copy_statement(query, path, columns, relation.types)).fetchall()
+        return Written(path, columns, counts[0][0])
+
+    def interrupt(self) -> None:
+        try:
+            self.cursor.interrupt()
+        except duckdb.Error:  # it was closed meanwhile
+            return
+
+    def close(self) -> None:
+        try:
+            self.cursor.execute(f"USE memory; DETACH {self._catalog}")
+            self.cursor.close()
+        except duckdb.Error:  # it was interrupted, or the engine is closed: either way its memory goes with the batch
+            return
+
+
+def explain(error: duckdb.Error, file: str | None = None, first_line: int | None = None) -> StepError:
+    """DuckDB's message, without its excerpt of our SQL, and with the line in the user's file."""
+    message, *excerpt = re.split(r"\n+LINE (\d+):", str(error), maxsplit=1)
+    line = first_line and first_line + (int(excerpt[0]) - 1 if excerpt else 0)
+    first, _, rest = message.strip().partition("\n")
+    hint = " ".join(rest.split()) or None
+    if isinstance(error, duckdb.OutOfMemoryException):
+        hint = "raise the setting `memory_limit`, or run fewer steps at once with -j"
+    return StepError(first, hint, file, line)

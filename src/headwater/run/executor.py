@@ -1,0 +1,262 @@
+"""One batch: claims its datasets, runs its steps, and publishes what they make."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from headwater import clock
+from headwater.errors import StepError
+from headwater.plan import Plan, Rebuilder
+from headwater.quoting import counted
+from headwater.run.job import Job
+from headwater.run.scheduler import Attempt, Scheduler, Task
+from headwater.store import Build, Version
+from headwater.transforms import Transform
+
+if TYPE_CHECKING:
+    from headwater.run.engine import Engine
+    from headwater.run.python import Workers
+
+_USUAL_SECONDS = 0.1  # for ordering a step that has never run
+_REREADS = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    jobs: int | None = None
+    keep_going: bool = False
+    started_by: str | None = None
+    commit: str | None = None
+    on_change: Callable[[Build], None] | None = None
+
+
+class Outcome(NamedTuple):
+    versions: list[Version]
+    reused: bool
+    reason: str
+
+
+class Overtaken(Exception):
+    """A pointer moved between the plan and its claim, so the plan must be made again."""
+
+
+class _FileChanged(StepError):
+    pass
+
+
+class Resources:
+    """What the steps of one batch share. DuckDB and the workers start when a step first needs them."""
+
+    def __init__(self, rebuilder: Rebuilder, scratch: str) -> None:
+        self.store, self.settings, self.tree = rebuilder.store, rebuilder.settings, rebuilder.tree
+        self.scratch, self._contents = scratch, rebuilder.contents
+        self._engine: Engine | None = None
+        self._workers: Workers | None = None
+        self._lock = threading.Lock()
+
+    def engine(self) -> Engine:
+        with self._lock:
+            if self._engine is None:
+                from headwater.run.engine import Engine
+
+                self._engine = Engine(self.store, self.settings, self.scratch)
+            return self._engine
+
+    def workers(self) -> Workers:
+        with self._lock:
+            if self._workers is None:
+                from headwater.run.python import Workers
+
+                self._workers = Workers(self)
+            return self._workers
+
+    def confirm(self, digests: Mapping[str, str]) -> None:
+        """A version must hold what its fingerprint says, so a file that changed as it was read spoils the step."""
+        for path, digest in digests.items():
+            if not self._contents.still(path, digest):
+                name = os.path.relpath(path, self.tree.root)
+                raise _FileChanged(f"{name} kept changing while it was read", "build again once it is fully written")
+
+    def close(self) -> None:
+        self._contents.save()
+        if self._workers:
+            self._workers.close()
+        if self._engine:
+            self._engine.close()
+
+
+class Execution:
+    def __init__(self, plan: Plan, rebuilder: Rebuilder, options: Options) -> None:
+        self._plan, self._rebuilder, self._options = plan, rebuilder, options
+        self._store, self._branch = rebuilder.store, rebuilder.branch
+        self.group_id = f"g{os.urandom(6).hex()}"
+        self.builds: dict[int, Build] = {}
+        self.error: BaseException | None = None  # what stopped the batch itself, rather than a step
+        self.done = threading.Event()
+        self._made: dict[str, Version] = {}  # a step starts on its inputs as soon as they exist, published or not
+
+    def claim(self, trunk: str) -> None:
+        """Record the batch, which keeps others from writing its datasets. Raises Busy or Overtaken."""
+        store, plan = self._store, self._plan
+        with store.catalog.transaction():
+            store.builds.refuse_if_busy(self._branch, plan.outputs)
+            if store.branches.last_move() != self._rebuilder.last_move and self._is_overtaken():
+                raise Overtaken
+            ids = {step.target_id: id for id, step in enumerate(plan.steps, store.builds.next_id())}
+            for step in plan.steps:
+                id, waits_for = ids[step.target_id], [ids[name] for name in step.depends_on]
+                self.builds[id] = Build(
+                    *(id, self.group_id, plan.branch, self._options.started_by, step.target_id, step.transform_id),
+                    *(step.kind, step.outputs, waits_for, step.reason),
+                )
+            self._lease = store.leases.take(self.group_id)
+            store.files.prepare()
+            store.builds.open(self._branch, list(self.builds.values()))
+            store.branches.note(self._branch)
+            store.catalog.remember("trunk", trunk)
+
+    def start(self) -> None:
+        self._resources = Resources(self._rebuilder, self._lease.folder)
+        jobs = self._options.jobs or self._rebuilder.settings.jobs or max(os.cpu_count() or 2, 2)
+        self._scheduler = Scheduler(self._tasks(), jobs, self._options.keep_going)
+        threading.Thread(target=self._run, name="headwater-batch").start()
+
+    def cancel(self) -> None:
+        self._scheduler.cancel(self.builds)
+
+    def _is_overtaken(self) -> bool:
+        seen = self._rebuilder.pointers
+        return not all(self._store.branches.is_at(self._branch, name, seen.get(name)) for name in self._plan.outputs)
+
+    def _tasks(self) -> list[Task]:
+        settings, tasks = self._rebuilder.settings, dict[int, Task]()
+        usual_timeout = clock.seconds(settings.timeout)
+        for id, build in self.builds.items():
+            transform = self._rebuilder.graph.producers[build.target_id]
+            last = self._rebuilder.pointers.get(build.target_id)
+            tasks[id] = Task(
+                id,
+                build.target_id,
+                partial(self._step, transform, id),
+                [tasks[each] for each in build.depends_on],
+                cost=max(last.version.seconds, _USUAL_SECONDS) if last else _USUAL_SECONDS,
+                timeout=transform.timeout or usual_timeout,
+                retries=settings.retries if transform.retries is None else transform.retries,
+            )
+        return list(tasks.values())
+
+    def _run(self) -> None:
+        why = "the batch stopped"
+        try:
+            self._tell(list(self.builds.values()))
+            self._scheduler.run(self._record, partial(self._store.builds.asked_to_cancel, self.group_id))
+        except BaseException as error:
+            self.error, why = error, f"the batch stopped: {error}"
+        try:
+            self._resources.close()
+            with self._store.catalog.transaction():
+                self._store.builds.close(self.group_id, why)
+        except Exception as error:  # with the lease gone, the next command closes the batch
+            self.error = self.error or error
+        finally:
+            self._lease.release()
+            self._store.close()
+            self.done.set()
+
+    def _step(self, transform: Transform, build: int, attempt: Attempt) -> Outcome:
+        inputs = {name: self._made.get(name) or self._rebuilder.pointers[name].version for name in transform.inputs}
+        for rereads in range(_REREADS + 1):
+            try:
+                outcome = self._make(transform, inputs, build, attempt)
+                break
+            except _FileChanged:
+                if rereads == _REREADS:
+                    raise
+        rows = sum(version.rows or 0 for version in outcome.versions)
+        attempt.log(f"{'reused' if outcome.reused else 'wrote'} {counted(rows, 'row')}: {outcome.reason}")
+        self._made.update(zip(transform.outputs, outcome.versions, strict=True))
+        return outcome
+
+    def _make(self, transform: Transform, inputs: dict[str, Version], build: int, attempt: Attempt) -> Outcome:
+        verdict = self._rebuilder.judge(transform, inputs)
+        if verdict.error:
+            raise verdict.error
+        if verdict.action == "skip":
+            return Outcome(verdict.versions, True, "its inputs came out as they were")
+        if verdict.action == "reuse" and all(map(self._store.files.claim, verdict.versions)):
+            return Outcome(verdict.versions, True, verdict.reason)
+
+        present = {name: version for name in transform.outputs if (version := self._rebuilder.present(name))}
+        job, began = Job(transform, inputs, verdict, present, attempt, self._resources), time.monotonic()
+        try:
+            versions: list[Version] = import_module(f"headwater.run.{transform.kind}").run(job)
+        finally:  # also after an error, which a half-written file may have caused
+            files = verdict.recipe["files"]
+            self._resources.confirm({path: files[n] for found in verdict.matches.values() for n, path in found.items()})
+        for slot, version in enumerate(versions):
+            version.recipe, version.fingerprint, version.slot = verdict.recipe, verdict.fingerprint, slot
+            version.sources, version.build, version.commit = inputs, build, self._options.commit
+            version.created, version.seconds = clock.now(), time.monotonic() - began
+        return Outcome([_older_twin(new, present.get(new.dataset)) for new in versions], False, verdict.reason)
+
+    def _record(self, tasks: list[Task]) -> None:
+        """Flush the files, then move the pointers and record the builds, in one transaction."""
+        store = self._store
+        store.files.flush(version for task in tasks if task.status == "SUCCESS" for version in task.result.versions)
+        changed = []
+        with store.catalog.transaction():
+            for task in tasks:
+                build = self.builds[task.id]
+                if task.status == "SUCCESS":
+                    try:
+                        self._publish(build, task.result)
+                    except StepError as error:
+                        self._scheduler.fail(task.id, str(error))
+                        continue
+                if build.status != task.status:
+                    build.status, build.error = task.status, task.error
+                    build.started, build.finished = task.started, task.finished
+                    changed.append(build)
+            store.builds.update(changed)
+            store.builds.append_log(line for task in tasks for line in task.lines)
+        self._tell(changed)
+
+    def _publish(self, build: Build, outcome: Outcome) -> None:
+        store, pointers = self._store, self._rebuilder.pointers
+        for before in map(self.builds.__getitem__, build.depends_on):
+            if before.status != "SUCCESS":
+                raise StepError(f"not published, as its input `{before.target_id}` was not")
+        for version in outcome.versions:
+            if not store.branches.is_at(self._branch, version.dataset, pointers.get(version.dataset)):
+                message = f"not published: `{version.dataset}` was changed by another command while this step ran"
+                raise StepError(message, "build again")
+            if not store.files.is_whole(version):
+                raise StepError(f"not published: the files of `{version.dataset}` went missing", "build again")
+        for version in outcome.versions:
+            seen = pointers.get(version.dataset)
+            if not version.id:
+                store.versions.add(version)
+            if seen is None or seen.version.id != version.id:
+                store.branches.move(self._branch, version, seen, "reuse" if outcome.reused else "build", build.id)
+        build.reused, build.reason = outcome.reused, outcome.reason
+        counts = [version.rows for version in outcome.versions if version.rows is not None]
+        build.rows = sum(counts) if counts else None
+
+    def _tell(self, builds: list[Build]) -> None:
+        if listener := self._options.on_change:
+            for build in builds:
+                listener(replace(build))
+
+
+def _older_twin(new: Version, old: Version | None) -> Version:
+    """A step that ran again to the very same end adds no version."""
+    return (
+        old if old and (old.fingerprint, old.digest, old.details) == (new.fingerprint, new.digest, new.details) else new
+    )

@@ -1,0 +1,48 @@
+"""What every runner is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from headwater import digests
+from headwater.plan import Verdict
+from headwater.run.scheduler import Attempt
+from headwater.store import Column, Store, StoredFile, Version
+from headwater.transforms import Transform
+
+if TYPE_CHECKING:
+    from headwater.run.engine import Session, Written
+    from headwater.run.executor import Resources
+
+
+@dataclass
+class Job:
+    transform: Transform
+    inputs: dict[str, Version]
+    verdict: Verdict
+    present: dict[str, Version]  # its outputs as they are now, where they exist
+    attempt: Attempt
+    resources: Resources
+
+    @property
+    def store(self) -> Store:
+        return self.resources.store
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        with self.resources.engine().session() as session, self.attempt.interruptible(session.interrupt):
+            yield session
+
+    def keep(self, dataset: str, written: Written, **details: Any) -> Version:
+        file = self.store.files.take(written.path)
+        file["rows"] = written.rows
+        return table_version(dataset, written.columns, [file], details)
+
+
+def table_version(dataset: str, columns: list[Column], files: list[StoredFile], details: dict[str, Any]) -> Version:
+    """Equal bytes are equal rows. The reverse need not hold, which only ever costs time."""
+    digest = digests.of_value([columns, [file["name"] for file in files]])
+    return Version(dataset, "table", digest, sum(file["rows"] for file in files), columns, files, details)

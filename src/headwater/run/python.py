@@ -1,0 +1,153 @@
+"""Runs Python transforms in worker processes, so that a crash, an exit or a hang costs one step."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from typing import TYPE_CHECKING, Any
+
+from headwater.errors import Problem, StepError
+from headwater.plan.fingerprint import Matches
+from headwater.store import Version
+from headwater.transforms import Function
+
+if TYPE_CHECKING:
+    from headwater.run.engine import Written
+    from headwater.run.executor import Resources
+    from headwater.run.job import Job
+
+_LONGEST_LINE = 100_000
+
+
+@dataclass
+class Call:
+    """All that a worker needs for one step."""
+
+    function: Function
+    inputs: dict[str, Version]
+    variables: dict[str, Any]
+    matches: Matches
+
+
+@dataclass
+class Answer:
+    outputs: dict[str, Written]
+    undeclared: str | None = None
+    problem: Problem | None = None
+
+
+class Worker:
+    def __init__(self, resources: Resources) -> None:
+        self._channel, theirs = Pipe()
+        lifeline, self._lifeline = os.pipe()  # closes when we die, however we die, and that ends the worker
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "headwater.run.worker", str(theirs.fileno()), str(lifeline)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno(), lifeline],
+            cwd=resources.tree.root,
+            # With a fixed hash seed, a set of strings iterates in the same order in every run.
+            env=os.environ
+            | {"PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8:replace", "TZ": resources.settings.timezone},
+            start_new_session=True,
+        )
+        theirs.close()
+        os.close(lifeline)
+        assert self._process.stdout
+        self._output = self._process.stdout
+        os.set_blocking(self._output.fileno(), False)
+        self._channel.send((resources.store.home, resources.settings, resources.scratch, resources.tree.folder))
+
+    def call(self, call: Call, log: Callable[[str], None]) -> Answer:
+        decoder, partial = codecs.getincrementaldecoder("utf-8")("replace"), ""
+        watched = select.poll()
+        for source in (self._channel, self._output):
+            watched.register(source.fileno(), select.POLLIN)
+        with contextlib.suppress(ConnectionError):
+            self._channel.send(call)
+        while True:
+            ready = [descriptor for descriptor, _ in watched.poll(200)]
+            over = self._channel.fileno() in ready or self._process.poll() is not None
+            for _ in range(32):  # bounded, as a thread that the step left behind may print for ever
+                if not (chunk := self._output.read1(1 << 16)):  # type: ignore[attr-defined]
+                    break
+                lines, newline, partial = (partial + decoder.decode(chunk)).rpartition("\n")
+                if newline:
+                    log(lines)
+            if partial and (over or len(partial) > _LONGEST_LINE):
+                log(partial)
+                partial = ""
+            if over:
+                break
+        with contextlib.suppress(EOFError, ConnectionError):
+            if self._channel.poll():
+                answer: Answer = self._channel.recv()
+                return answer
+        raise self._death()
+
+    def _death(self) -> StepError:
+        code = self._process.wait()
+        if code >= 0:
+            return StepError(f"the Python process exited with status {code}", "return from the function, or raise")
+        hint = (
+            "the system may have run out of memory" if code == -signal.SIGKILL else "native code crashed; see the log"
+        )
+        return StepError(f"the Python process was killed by {signal.Signals(-code).name}", hint)
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._channel.close()
+        self._output.close()
+        os.close(self._lifeline)
+
+
+class Workers:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._idle: list[Worker] = []
+
+    def call(self, call: Call, job: Job) -> Answer:
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker(self._resources)
+        healthy = False
+        try:
+            with job.attempt.interruptible(worker.kill):
+                answer = worker.call(call, job.attempt.log)
+            healthy = not answer.problem and not job.attempt.stopped.is_set()
+            return answer
+        finally:
+            if healthy:
+                self._idle.append(worker)
+            else:
+                worker.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def run(job: Job) -> list[Version]:
+    transform = job.transform
+    call = Call(transform.spec, job.inputs, transform.variables, job.verdict.matches)
+    answer = job.resources.workers().call(call, job)
+    if answer.problem:
+        message, hint, file, line = answer.problem
+        raise StepError(message, hint, file or transform.file, line or transform.line)
+    details = {"always": answer.undeclared} if answer.undeclared else {}
+    return [job.keep(name, answer.outputs[name], **details) for name in transform.outputs]

@@ -1,0 +1,100 @@
+"""Runs a SQL transform: the user's own text, with its inputs as views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from headwater import digests
+from headwater.config import Source
+from headwater.plan.fingerprint import Matches
+from headwater.quoting import file_list, qualified
+from headwater.run.engine import Session, explain
+from headwater.run.job import Job
+from headwater.store import Version, parquet
+from headwater.transforms import Program, Statement, Transform, fill
+
+
+class Prepared:
+    """A program in a session, with its inputs, variables and macros in place."""
+
+    def __init__(self, session: Session, transform: Transform, inputs: Mapping[str, Version], matches: Matches) -> None:
+        self._session, self._transform, self._matches = session, transform, matches
+        self.program: Program = transform.spec
+        program = self.program
+        if program["script"] or program["macros"] or program["staged"] or program["file_tables"]:
+            session.clear()
+        self._variables = {name: self._set(value) for name, value in transform.variables.items()}
+        views = {tuple(parts): session.select(inputs[dataset]) for parts, dataset in program["tables"]}
+        for parts, pattern in program["file_tables"]:
+            views[tuple(parts)] = self._read(matches[pattern])
+        session.bind(views)
+        for statement in (each for parts in program["schemas"] for each in session.schemas(parts)):
+            session.cursor.execute(statement)
+        for macro in program["macros"]:
+            self.execute(macro)
+
+    def _set(self, value: Any) -> str:
+        """A session variable, unlike a parameter, also works in a macro, a view or a PIVOT."""
+        name = f"v{digests.of_value(repr(value))[:32]}"
+        self._session.cursor.execute(f"SET VARIABLE {name} = ?", [value])
+        return f"getvariable('{name}')"
+
+    def _read(self, files: dict[str, str]) -> str:
+        from headwater.connectors.files import load
+
+        loaded = load(self._session.cursor, files, Source(), self._session.engine.aside, self._session.write)
+        return parquet.select(loaded.paths, loaded.columns)
+
+    def text(self, statement: Statement) -> str:
+        pieces = []
+        for piece in statement["text"]:
+            if isinstance(piece, str):
+                pieces.append(piece)
+            elif "var" in piece:
+                pieces.append(self._variables[piece["var"]])
+            else:
+                patterns = [fill(path, self._transform.variables) for path in piece["files"]]
+                pieces.append(file_list(path for pattern in patterns for path in self._matches[pattern].values()))
+        return "".join(pieces)
+
+    @contextmanager
+    def at(self, statement: Statement) -> Iterator[str]:
+        """The statement's text. An error within points at the user's file."""
+        try:
+            yield self.text(statement)
+        except duckdb.Error as error:
+            raise explain(error, statement.get("file", self._transform.file), statement["line"]) from None
+
+    def execute(self, statement: Statement) -> None:
+        with self.at(statement) as text:
+            self._session.cursor.execute(text)
+
+    @contextmanager
+    def query(self) -> Iterator[str]:
+        """The final query. One whose columns depend on its rows runs once, into a table."""
+        assert self.program["query"]
+        with self.at(self.program["query"]) as text:
+            if self.program["staged"]:
+                parquet.columns_of(self._session.cursor.sql(text))  # before the table hides two columns of one name
+                self._session.cursor.execute(f"CREATE TEMP TABLE __result AS {text}")
+                text = "FROM __result"
+            yield text
+
+
+def run(job: Job) -> list[Version]:
+    transform = job.transform
+    with job.session() as session:
+        prepared = Prepared(session, transform, job.inputs, job.verdict.matches)
+        program = prepared.program
+        collated = program["staged"] or any(len(c) > 2 for version in job.inputs.values() for c in version.columns)
+        for statement in program["script"]:
+            prepared.execute(statement)
+        written = [session.write(f"FROM {qualified(parts)}", collated) for parts in program["created"].values()]
+        if program["query"]:
+            with prepared.query() as query:
+                written.append(session.write(query, collated))
+    return [job.keep(name, each) for name, each in zip(transform.outputs, written, strict=True)]

@@ -1,0 +1,156 @@
+"""The process that runs users' Python, one step after another."""
+
+from __future__ import annotations
+
+import faulthandler
+import fcntl
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from headwater.code.tree import is_glob
+from headwater.errors import HeadwaterError, Problem, StepError
+from headwater.quoting import fold
+from headwater.run.audit import Audit
+from headwater.run.engine import Engine, Session, Written
+from headwater.run.modules import UserModules
+from headwater.run.python import Answer, Call
+from headwater.store import Store, parquet
+from headwater.tables import Table, as_relation
+from headwater.transforms import dataset_of
+
+
+class Writer:
+    """An output that is a parameter of the function."""
+
+    def __init__(self, name: str, step: Step) -> None:
+        self.name, self._step = name, step
+
+    def write(self, table: Any) -> None:
+        self._step.write(self.name, table)
+
+
+class Step:
+    def __init__(self, call: Call, session: Session) -> None:
+        self._call, self._session = call, session
+        self.outputs: dict[str, Written] = {}
+
+    def run(self, modules: UserModules) -> None:
+        spec = self._call.function
+        arguments = {name: self._argument(each) for name, each in spec["parameters"].items()}
+        function = getattr(modules.load(spec["module"]), spec["name"])
+        declared = getattr(function, "declared", None)
+        if declared and {name: each.as_dict() for name, each in declared.parameters.items()} != spec["parameters"]:
+            raise StepError("the declarations change as the module runs", "build them from constants alone")
+        result = function(**arguments)
+        if spec["returns"]:
+            self.write(dataset_of(spec["returns"]["name"]), result)
+        for name, each in spec["parameters"].items():
+            if each["declares"] == "Output" and dataset_of(each["name"]) not in self.outputs:
+                raise StepError(f"the output `{each['name']}` was not written", f"call {name}.write(table)")
+
+    def _argument(self, declaration: dict[str, Any]) -> Any:
+        name = declaration["name"]
+        match declaration["declares"]:
+            case "Input":
+                query = self._session.select(self._call.inputs[dataset_of(name)])
+                return Table(lambda: self._session.cursor.sql(query))
+            case "Output":
+                return Writer(dataset_of(name), self)
+            case "Var":
+                return self._call.variables[fold(name)]
+        found = self._call.matches[name]
+        paths = [Path(path) for path in found.values()]
+        return paths if is_glob(name) and os.path.normpath(name) not in found else next(iter(paths), None)
+
+    def write(self, name: str, table: Any) -> None:
+        if name in self.outputs:
+            raise StepError(f"the output `{name}` was written twice", "combine the parts, and write once")
+        relation = as_relation(table, self._session.cursor)
+        columns = parquet.columns_of(relation)
+        path = self._session.engine.aside(".parquet")
+        # The relation may belong to a connection that the user opened, so it does its own writing.
+        statement = parquet.copy_statement("FROM __output", path, columns, relation.types)
+        result = relation.query("__output", statement)
+        assert result is not None
+        self.outputs[name] = Written(path, columns, result.fetchall()[0][0])
+
+
+def _run(call: Call, engine: Engine, audit: Audit, modules: UserModules) -> Answer:
+    folder, environment = os.getcwd(), dict(os.environ)
+    with engine.session() as session, modules.serving(call.function["modules"]):
+        session.is_spent = True
+        session.cursor.execute("SET python_enable_replacements = true")  # so that duckdb.sql("FROM frame") works
+        duckdb.set_default_connection(session.cursor)
+        step = Step(call, session)
+        try:
+            with audit.watching(call, session.cursor):
+                step.run(modules)
+            return Answer(step.outputs, audit.undeclared)
+        except BaseException as error:
+            return Answer({}, problem=_report(error, modules))
+        finally:
+            os.chdir(folder)
+            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+            if os.environ != environment:
+                os.environ.clear()
+                os.environ.update(environment)
+
+
+def _report(error: BaseException, modules: UserModules) -> Problem:
+    """Print the traceback, cut to the user's frames, and say where it ends."""
+    report = traceback.TracebackException.from_exception(error)
+    links = [report]
+    for link in links:
+        own = [frame for frame in link.stack if frame.filename in modules.files]
+        link.stack = traceback.StackSummary.from_list(own)
+        for frame in own:
+            frame.filename = modules.files[frame.filename]
+        links += filter(None, (link.__cause__, link.__context__, *(link.exceptions or ())))
+    file, line = (report.stack[-1].filename, report.stack[-1].lineno) if report.stack else (None, None)
+    if isinstance(error, HeadwaterError):
+        return Problem(*error.problem[:2], file, line)
+    print("".join(report.format()), end="")
+    if isinstance(error, SystemExit):
+        return Problem(
+            f"the transform called sys.exit({error.code!r})", "return from the function, or raise", file, line
+        )
+    return Problem(f"{type(error).__name__}: {error}"[:2000], None, file, line)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel signal our whole process group when the pipe closes. That works even in a native loop."""
+    signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    try:
+        os.read(lifeline, 1)
+    except BlockingIOError:
+        return
+    sys.exit()  # the parent died before the signal was set up
+
+
+def main() -> None:
+    channel = Connection(int(sys.argv[1]))
+    os.set_inheritable(channel.fileno(), False)
+    _die_with_parent(int(sys.argv[2]))
+    del sys.argv[1:]
+    faulthandler.enable()
+    home, settings, scratch, code_folder = channel.recv()
+    engine = Engine(Store(home), settings, scratch)
+    modules = UserModules(code_folder)
+    audit = Audit(engine, modules)
+    while True:
+        channel.send(_run(channel.recv(), engine, audit, modules))
+
+
+if __name__ == "__main__":
+    main()

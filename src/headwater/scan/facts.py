@@ -1,0 +1,92 @@
+"""What one file's text says, apart from any other file. These are cached by content, so they are plain JSON."""
+
+from __future__ import annotations
+
+from typing import Any, NotRequired, TypedDict
+
+from headwater.transforms import Statement, Template
+
+Fault = tuple[str, str | None, int | None]  # message, hint, line
+
+
+class Reads(TypedDict):
+    """All that a piece of SQL takes from outside itself."""
+
+    digest: str
+    tables: list[tuple[list[str], int | None]]  # the parts of a name, and its line
+    calls: list[str]
+    variables: NotRequired[dict[str, int | None]]
+    files: NotRequired[list[Template]]
+    table_functions: NotRequired[dict[str, list[str]]]  # those not built in, with the names that they are given
+    takes_tables: NotRequired[bool]  # a macro that is told by its caller which table to read
+    always: NotRequired[str]
+    sees_paths: NotRequired[bool]
+    staged: NotRequired[bool]
+
+
+class Part(TypedDict):
+    """One transform in a SQL file."""
+
+    line: int | None
+    reads: list[Reads]
+    query: Statement | None
+    name: NotRequired[str]  # the query's dataset, where the file's name does not give it
+    script: NotRequired[list[Statement]]
+    created: NotRequired[dict[str, list[str]]]
+    schemas: NotRequired[list[list[str]]]
+    dropped: NotRequired[dict[str, int | None]]  # names that it drops and never creates
+
+
+class Macro(TypedDict):
+    statement: Statement
+    reads: Reads
+
+
+class SqlFacts(TypedDict):
+    parts: list[Part]
+    macros: NotRequired[dict[str, Macro]]
+    directives: NotRequired[dict[str, Any]]
+    dialect: NotRequired[str]
+    untranslated: NotRequired[list[str]]  # functions that DuckDB lacks, unless a macro supplies them
+    faults: NotRequired[list[Fault]]
+    # What a broken file seems to make and mention:
+    likely_outputs: NotRequired[list[str]]
+    likely_macros: NotRequired[list[str]]
+    words: NotRequired[list[str]]
+
+
+class Unit(TypedDict):
+    """One top-level statement of a Python module."""
+
+    name: str | None  # set where it only defines that name, and so matters only to code that mentions the name
+    digest: str
+    words: list[str]
+    effects: list[tuple[str, str, int]]  # the kind of undeclared read, what does it, the line
+    seeds: list[str]
+
+
+class Declared(TypedDict):
+    function: str
+    line: int
+    returns: dict[str, Any] | None
+    parameters: dict[str, dict[str, Any]]
+    lines: dict[str, int]
+    always: bool
+    timeout: float | None
+    retries: int | None
+
+
+class Unreadable(TypedDict):
+    """A transform whose declaration cannot be read, or a whole file that does not parse."""
+
+    function: str | None
+    fault: Fault
+    likely_outputs: list[str]
+
+
+class PythonFacts(TypedDict):
+    units: list[Unit]
+    imports: list[tuple[str, int]]  # a dotted name, and how many folders up it starts
+    transforms: list[Declared]
+    unreadable: list[Unreadable]
+    syntax_error: NotRequired[Fault]

@@ -1,0 +1,1 @@
+"""Scanning Python from its syntax tree: one file at a time (`module`), then across imports (`linking`)."""

@@ -1,0 +1,95 @@
+"""Undeclared reads that show in the syntax tree. Those that do not are caught as the step runs (run/audit.py)."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from headwater.errors import HeadwaterError
+from headwater.scan.python.names import Names
+
+Effect = tuple[str, str, int]
+
+_BY_NAME = {
+    "clock": r"time\.(time|time_ns|monotonic|monotonic_ns|perf_counter|perf_counter_ns|process_time|clock_gettime)"
+    r"|.*\.(now|utcnow|today)",
+    "environment": r"os\.(environb?|getenvb?|getlogin|getpid|uname|path\.expandvars)(\..*)?|getpass\..*|platform\..*"
+    r"|socket\.gethostname|dotenv\..*",
+    "network": r"(requests|httpx|aiohttp|urllib3|boto3|ftplib|smtplib|paramiko|psycopg2?|pymysql|pymongo)\..*"
+    r"|urllib\.request\..*|http\.client\..*|socket\.(socket|create_connection)",
+    "program": r"subprocess\.(run|call|check_call|check_output|Popen|getoutput)|os\.(system|popen)",
+    "entropy": r"uuid\.uuid[1467]|secrets\..*|os\.(urandom|getrandom)|random\.SystemRandom",
+}
+_NAMED = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _BY_NAME.items()))
+_CLOCK_WITHOUT_ARGUMENTS = {"time.localtime", "time.gmtime", "time.ctime", "time.asctime"}
+_PARSES_NOW = {"Timestamp", "to_datetime", "datetime64", "date_range", "Period"}
+_SEEDERS = {"random.seed": "random", "numpy.random.seed": "numpy.random", "polars.set_random_seed": "polars"}
+_GENERATOR = re.compile(
+    r"random\.Random|numpy\.random\.(default_rng|RandomState|SeedSequence|PCG64|PCG64DXSM|MT19937|Philox|SFC64)"
+)
+_READER = re.compile(
+    r"open|read|read_\w+|scan_\w+|open_(csv|json|file|stream)|from_(csv_auto|parquet)|load|loadtxt|genfromtxt"
+    r"|load_workbook|dataset|ParquetFile|ParquetDataset|ExcelFile|memory_map|OSFile|listdir|scandir|walk|i?glob"
+)
+
+
+def effects_of(statement: ast.stmt, names: Names) -> tuple[list[Effect], list[str]]:
+    """What a statement may read from outside, and which global random generators it seeds.
+
+    A draw from one of those has the generator's name as its kind, since a seed elsewhere can still cover it.
+    """
+    effects: list[Effect] = []
+    seeds = []
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Attribute | ast.Name) and names.is_imported(node):
+            name = names.dotted(node) or ""
+            if match := _NAMED.fullmatch(name):
+                effects.append((match.lastgroup or "", name, node.lineno))
+        elif isinstance(node, ast.Call):
+            name = (names.dotted(node.func) or "") if names.is_imported(node.func) else ""
+            if name in _SEEDERS and _has_seed(node):
+                seeds.append(_SEEDERS[name])
+            elif effect := _of_call(node, name, names):
+                effects.append((*effect, node.lineno))
+    return effects, seeds
+
+
+def _has_seed(call: ast.Call, keywords: tuple[str, ...] | None = None) -> bool:
+    given = [each.value for each in call.keywords if keywords is None or each.arg in keywords]
+    given += call.args if keywords is None else []
+    return any(not (isinstance(each, ast.Constant) and each.value is None) for each in given)
+
+
+def _of_call(call: ast.Call, name: str, names: Names) -> tuple[str, str] | None:
+    last = name.rpartition(".")[2] or getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    if _GENERATOR.fullmatch(name):
+        return None if _has_seed(call) else ("entropy", name)
+    if (generator := name.rpartition(".")[0]) in ("random", "numpy.random") and last != "Generator":
+        return generator, name
+    if (name in _CLOCK_WITHOUT_ARGUMENTS and not call.args) or (name == "time.strftime" and len(call.args) == 1):
+        return "clock", name
+    if not name and last in ("now", "utcnow", "today"):
+        return "clock", f".{last}()"
+    texts = [_text(each, names) for each in (*call.args, *(keyword.value for keyword in call.keywords))]
+    if last in _PARSES_NOW and {"now", "today"} & set(texts):
+        return "clock", name or last
+    if not name and last in ("sample", "shuffle") and not _has_seed(call, ("seed", "random_state")):
+        # A seeded generator's own methods take the population; a frame's take a count or nothing.
+        if last == "sample" and len(call.args) > 1:
+            return None
+        return None if last == "shuffle" and call.args else ("frame", f".{last}()")
+    if _READER.fullmatch(last) and (name or last == "open") and texts and texts[0]:
+        writes = last == "open" and any(re.fullmatch("[wx][bt]?", text or "") for text in texts[1:])
+        if not writes and not last.startswith("read_sql") and not last.startswith("read_database"):
+            return ("network", name or last) if "://" in texts[0] else ("file", texts[0])
+    return None
+
+
+def _text(node: ast.expr, names: Names) -> str | None:
+    if not isinstance(node, ast.Constant | ast.JoinedStr | ast.Name):
+        return None
+    try:
+        value = names.evaluate(node)
+    except HeadwaterError:
+        return None
+    return value if isinstance(value, str) else None

@@ -1,0 +1,214 @@
+"""Follows imports between the modules under transforms/, and fingerprints each function with all that it reaches."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from headwater import digests
+from headwater.config import Settings
+from headwater.errors import Problem
+from headwater.quoting import fold
+from headwater.scan.facts import Declared, PythonFacts, Unit
+from headwater.scan.libraries import Libraries
+from headwater.scan.sql.linking import use_variable
+from headwater.transforms import Function, Transform, dataset_of, undeclared
+
+_REFLECTION = {"globals", "eval", "exec", "vars", "modules", "getmembers"}  # with these, any name may be reached
+_FRAMES = {"pandas": "pandas", "df": "pandas", "polars": "polars", "pl": "polars", "arrow": "pyarrow"}
+
+
+class _Closure:
+    """A module with the helpers that it imports, directly or not."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, str] = {}  # import name -> file; a package with no __init__.py has none
+        self.libraries: set[str] = set()
+        self.problems: list[Problem] = []
+        self.named: dict[str, list[tuple[str, Unit]]] = {}
+        self.on_import: list[tuple[str, Unit]] = []
+
+
+class Modules:
+    def __init__(self, files: Mapping[str, tuple[PythonFacts, bytes]], settings: Settings, libraries: Libraries):
+        self._files, self._settings, self._libraries = files, settings, libraries
+        self._folders = {os.path.dirname(file) for file in files}
+        self._folders |= {"/".join(f.split("/")[:n]) for f in self._folders for n in range(1, f.count("/") + 1)}
+        self._by_stem: dict[str, list[str]] = {}
+        for file in files:
+            self._by_stem.setdefault(os.path.basename(file)[:-3], []).append(file)
+        self._texts: dict[str, str] = {}
+        self.warnings: list[Problem] = []
+
+    def transforms(self) -> list[Transform]:
+        found = []
+        for file, (facts, _) in self._files.items():
+            for entry in facts["unreadable"]:
+                message, hint, line = entry["fault"]
+                outputs = [dataset_of(name) for name in dict.fromkeys(entry["likely_outputs"])]
+                name = f"{file}:{entry['function'] or line}"
+                found.append(Transform(name, "python", file, line, outputs, might_read="anything"))
+                found[-1].problem(message, hint)
+            if "syntax_error" in facts and not facts["unreadable"]:
+                self.warnings.append(Problem(*facts["syntax_error"][:2], file, facts["syntax_error"][2]))
+            if facts["transforms"]:
+                module, closure = self._module_name(file), self._closure(file)
+                found += [self._transform(file, module, declared, closure) for declared in facts["transforms"]]
+        return found
+
+    def _module_name(self, file: str) -> str:
+        """A file named like a library, such as calendar.py, must not take that library's place."""
+        name = file.removeprefix("transforms/")[:-3].removesuffix("/__init__")
+        top = name.partition("/")[0]
+        taken = top in sys.stdlib_module_names or top in self._libraries.versions or "." in name
+        return "_transform_" + name.replace("/", "_").replace(".", "_") if taken else name.replace("/", ".")
+
+    def _closure(self, file: str) -> _Closure:
+        closure = _Closure()
+        parts = self._module_name(file).split(".")
+        for count in range(1, len(parts)):
+            closure.modules[".".join(parts[:count])] = self._at("/".join(["transforms", *parts[:count]]), True) or ""
+        closure.modules[".".join(parts)] = file
+        waiting, seen = list(closure.modules.items()), set()
+        while waiting:
+            module, importer = waiting.pop()
+            if not importer:
+                continue
+            facts = self._files[importer][0]
+            if "syntax_error" in facts:
+                closure.problems.append(Problem(*facts["syntax_error"][:2], importer, facts["syntax_error"][2]))
+            for unit in facts["units"] if importer not in seen else ():
+                units = closure.named.setdefault(unit["name"], []) if unit["name"] else closure.on_import
+                units.append((importer, unit))
+            seen.add(importer)
+            for dotted, level in facts["imports"]:
+                for name, target in self._resolve(module, importer, dotted, level, closure):
+                    if name not in closure.modules:
+                        closure.modules[name] = target
+                        waiting.append((name, target))
+                    elif closure.modules[name] != target:
+                        message = f"`{name}` could be {closure.modules[name]} or {target}"
+                        closure.problems.append(Problem(message, "import it by its full dotted name", importer, 1))
+        return closure
+
+    def _at(self, path: str, package_only: bool = False) -> str | None:
+        """The file of the module at `path`; "" for a plain folder; None for nothing."""
+        for file in (f"{path}/__init__.py", *(() if package_only else (f"{path}.py",))):
+            if file in self._files:
+                return file
+        return "" if path in self._folders else None
+
+    def _resolve(self, module: str, importer: str, dotted: str, level: int, closure: _Closure) -> list[tuple[str, str]]:
+        """The local modules that one import loads: beside the importer, else under transforms/, else anywhere."""
+        parts, folder, package = dotted.split("."), os.path.dirname(importer), []
+        if level:
+            package = module.split(".")[: None if importer.endswith("/__init__.py") else -1]
+            package, folder = package[: len(package) - level + 1], os.path.normpath(folder + "/.." * (level - 1))
+        elif parts[0] in sys.stdlib_module_names or parts[0] == "headwater":
+            return []
+        else:
+            namesakes = [os.path.dirname(file) for file in self._by_stem.get(parts[0], ())]
+            anywhere = namesakes if len(namesakes) == 1 and parts[0] not in self._libraries.versions else []
+            for folder in (os.path.dirname(importer), "transforms", *anywhere):
+                found = self._at(f"{folder}/{parts[0]}")
+                installed = parts[0] in self._libraries.versions and (not found or self._files[found][0]["transforms"])
+                if found is not None and not installed:
+                    break
+            else:
+                closure.libraries.add(parts[0])
+                return []
+        loaded = []
+        for count in range(1, len(parts) + 1):
+            if (target := self._at("/".join([folder, *parts[:count]]))) is None:
+                break
+            loaded.append((".".join([*package, *parts[:count]]), target))
+        return loaded
+
+    def _text(self, file: str) -> str:
+        if file not in self._texts:
+            from importlib.util import decode_source
+
+            broken = not file or "syntax_error" in self._files[file][0]
+            self._texts[file] = "" if broken else decode_source(self._files[file][1])
+        return self._texts[file]
+
+    def _transform(self, file: str, module: str, declared: Declared, closure: _Closure) -> Transform:
+        transform = Transform(f"{file}:{declared['function']}", "python", file, declared["line"], [])
+        transform.timeout, transform.retries = declared["timeout"], declared["retries"]
+        transform.problems += closure.problems
+        transform.allow_empty = self._settings.allow_empty
+        declarations = ({"": declared["returns"]} if declared["returns"] else {}) | declared["parameters"]
+        for parameter, each in declarations.items():
+            line = declared["lines"].get(parameter)
+            match each["declares"]:
+                case "Output":
+                    transform.outputs.append(dataset_of(each["name"]))
+                case "Input":
+                    transform.inputs.setdefault(dataset_of(each["name"]), line)
+                case "File":
+                    transform.files.append(each["name"])
+                    transform.allow_empty |= each["allow_empty"]
+                case "Var":
+                    use_variable(transform, fold(each["name"]), line, self._settings)
+
+        reached, words = _reach(declared["function"], closure)
+        own = {id(unit) for where, unit in reached if where == file}
+        helpers = {name: each for name, each in closure.modules.items() if each and each != file}
+        transform.code = digests.of_value(
+            {
+                "function": declared["function"],
+                "own": [unit["digest"] for unit in self._files[file][0]["units"] if id(unit) in own],
+                "helpers": sorted(
+                    [unit["digest"] for unit in self._files[each][0]["units"]] for each in helpers.values()
+                ),
+                "declared": [(parameter, each["declares"], each["name"]) for parameter, each in declarations.items()],
+                "place": file if {"__file__", "__name__"} & words else None,
+            }
+        )
+        transform.libraries = self._libraries.reached_from(
+            closure.libraries | {_FRAMES[w] for w in words & _FRAMES.keys()}
+        )
+        seeded = {seed for _, unit in reached for seed in unit["seeds"]}
+        transform.external = not transform.inputs and not transform.files
+        if declared["always"]:
+            transform.always = "is marked always=True"
+        elif transform.external:
+            transform.always = "has no input"
+        else:
+            transform.always = _first_effect(reached, seeded, transform)
+        spec: Function = {
+            "module": module,
+            "name": declared["function"],
+            "modules": {name: (each, self._text(each)) for name, each in closure.modules.items()},
+            "returns": declared["returns"],
+            "parameters": declared["parameters"],
+            "seeded": sorted(seeded),
+        }
+        transform.spec = spec
+        return transform
+
+
+def _reach(function: str, closure: _Closure) -> tuple[list[tuple[str, Unit]], set[str]]:
+    """The code that can run for `function`: what runs on import, and each definition whose name that mentions."""
+    reached = list(closure.on_import)
+    words: set[str] = set()
+    waiting = [function, *(word for _, unit in reached for word in unit["words"])]
+    while waiting:
+        if (word := waiting.pop()) not in words:
+            words.add(word)
+            waiting += closure.named if word in _REFLECTION else ()
+            for entry in closure.named.get(word, ()):
+                reached.append(entry)
+                waiting += entry[1]["words"]
+    return reached, words
+
+
+def _first_effect(reached: list[tuple[str, Unit]], seeded: set[str], transform: Transform) -> str | None:
+    declared = {os.path.normpath(path) for path in transform.files}
+    for file, unit in reached:
+        for kind, what, line in unit["effects"]:
+            covered = kind in seeded or (kind == "frame" and seeded - {"random"})
+            if not covered and not (kind == "file" and os.path.normpath(what) in declared):
+                return undeclared(kind, what, f"{file}:{line}")
+    return None

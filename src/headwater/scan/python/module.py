@@ -1,0 +1,150 @@
+"""One Python file: its transforms, its imports, and its code in pieces that can be fingerprinted apart."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+
+from headwater import declarations, digests
+from headwater.errors import HeadwaterError
+from headwater.scan.facts import Declared, Fault, PythonFacts, Unit, Unreadable
+from headwater.scan.python.effects import effects_of
+from headwater.scan.python.names import DECLARATIONS, Names, assignment
+
+_AT_THE_TOP = "put @transform(...) directly above a function at the top level of the file"
+
+
+def read_module(content: bytes) -> PythonFacts:
+    facts: PythonFacts = {"units": [], "imports": [], "transforms": [], "unreadable": []}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(content)
+            compile(module, "", "exec", dont_inherit=True)  # the parser alone accepts `return` outside a function
+        _read(module, b"__doc__" in content, facts)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        message = getattr(error, "msg", None) or "the code is nested too deeply, or is not text"
+        fault: Fault = (f"syntax error: {message}", "mend the Python", getattr(error, "lineno", None) or 1)
+        facts = {"units": [], "imports": [], "transforms": [], "unreadable": [], "syntax_error": fault}
+        if b"transform" in content:
+            outputs = _likely_outputs(content.decode(errors="replace"))
+            facts["unreadable"].append({"function": None, "fault": fault, "likely_outputs": outputs})
+    return facts
+
+
+def _read(module: ast.Module, keep_docstrings: bool, facts: PythonFacts) -> None:
+    module.body = [statement for statement in module.body if not _is_main_guard(statement)]
+    if not keep_docstrings:
+        for node in ast.walk(module):
+            documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
+            if documented and ast.get_docstring(node, clean=False) is not None:  # type: ignore[arg-type]
+                del node.body[0]  # type: ignore[attr-defined]
+    names = Names(module)
+    for statement in module.body:
+        if isinstance(statement, ast.FunctionDef):
+            _take_declaration(statement, names, facts)
+        facts["unreadable"] += _strays(statement, names)
+        facts["units"].append(_unit(statement, names))
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import):
+            facts["imports"] += [(alias.name, 0) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):  # each name may be a module of its own
+            facts["imports"] += [(f"{node.module or ''}.{alias.name}".strip("."), node.level) for alias in node.names]
+
+
+def _is_main_guard(statement: ast.stmt) -> bool:
+    guard = isinstance(statement, ast.If) and not statement.orelse
+    return guard and ast.unparse(statement.test) == "__name__ == '__main__'"  # type: ignore[attr-defined]
+
+
+def _likely_outputs(text: str) -> list[str]:
+    return re.findall(r"""Output\(\s*(?:name\s*=\s*)?["']([^"'\n]+)["']""", text)
+
+
+def _take_declaration(function: ast.FunctionDef, names: Names, facts: PythonFacts) -> None:
+    """Read the function's @transform, and take it off: its options are not part of the function's code."""
+    for call in function.decorator_list:
+        if isinstance(call, ast.Call) and names.ours(call.func) == "transform":
+            function.decorator_list.remove(call)
+            try:
+                if any(known["function"] == function.name for known in facts["transforms"]):
+                    raise HeadwaterError(f"two transforms are named `{function.name}`", "rename one function")
+                facts["transforms"].append(_declared(function, call, names))
+            except HeadwaterError as error:
+                fault = (error.problem.message, error.problem.hint, error.problem.line or call.lineno)
+                outputs = _likely_outputs(ast.unparse(call))
+                facts["unreadable"].append({"function": function.name, "fault": fault, "likely_outputs": outputs})
+            return
+
+
+def _declared(function: ast.FunctionDef, call: ast.Call, names: Names) -> Declared:
+    try:
+        positional, keywords = names.arguments(call)
+        declared = declarations.transform(*positional, **keywords)
+    except (TypeError, ValueError):
+        hint = "give several outputs a keyword each, and write to them with .write()"
+        raise HeadwaterError("@transform takes one Output without a keyword, at most", hint) from None
+    _match_signature(function, set(declared.parameters))
+    return {
+        "function": function.name,
+        "line": call.lineno,
+        "returns": declared.returns.as_dict() if declared.returns else None,
+        "parameters": {name: each.as_dict() for name, each in declared.parameters.items()},
+        "lines": {keyword.arg: keyword.lineno for keyword in call.keywords if keyword.arg},
+        "always": declared.always,
+        "timeout": declared.timeout,
+        "retries": declared.retries,
+    }
+
+
+def _match_signature(function: ast.FunctionDef, declared: set[str]) -> None:
+    if function.decorator_list:  # another decorator can change the signature
+        return
+    given = function.args
+    required = given.args[: len(given.args) - len(given.defaults)]
+    required += [each for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default is None]
+    for name in sorted({each.arg for each in required} - declared):
+        raise HeadwaterError(f"the parameter `{name}` is not declared", f'add {name}=Input("...") to @transform')
+    for name in sorted(declared - {each.arg for each in given.args + given.kwonlyargs}):
+        if not given.kwarg:
+            raise HeadwaterError(f"`{name}` is declared, but {function.name}() has no such parameter", "add it")
+
+
+def _strays(statement: ast.stmt, names: Names) -> list[Unreadable]:
+    """Uses of @transform that only running the code could resolve. Left alone, they would be transforms left out."""
+    for node in ast.walk(statement):
+        stray = isinstance(node, ast.Name | ast.Attribute) and names.ours(node) == "transform"
+        for decorator in getattr(node, "decorator_list", ()):  # one that came by way of another module
+            calls = [names.dotted(each.func) or "" for each in ast.walk(decorator) if isinstance(each, ast.Call)]
+            if not stray and any(call.rpartition(".")[2] == "Output" for call in calls):
+                stray, node = True, decorator
+        if stray:
+            hint = f"{_AT_THE_TOP}, and import it and {', '.join(DECLARATIONS)} from headwater"
+            fault = ("cannot read this transform without running the code", hint, getattr(node, "lineno", 1))
+            outputs = _likely_outputs(ast.unparse(statement))
+            return [{"function": getattr(statement, "name", None), "fault": fault, "likely_outputs": outputs}]
+    return []
+
+
+def _unit(statement: ast.stmt, names: Names) -> Unit:
+    name = None
+    if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+        defaults = [*statement.args.defaults, *filter(None, statement.args.kw_defaults)]
+        if not any(isinstance(node, ast.Call) for default in defaults for node in ast.walk(default)):
+            name = statement.name
+    elif (named := assignment(statement)) and named[0] in names.constants:
+        name = named[0]
+    words = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            words.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            words.add(node.attr)
+        elif isinstance(node, ast.alias) and node.asname:
+            words.add(node.name)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            # pandas' query("x > @LIMIT") and DuckDB's "FROM frame" reach names from inside a string.
+            words.update(word for word in re.findall(r"\w+", node.value) if word in names.defined)
+    effects, seeds = effects_of(statement, names)
+    digest = digests.of_bytes(ast.dump(statement).encode())
+    return {"name": name, "digest": digest, "words": sorted(words), "effects": effects, "seeds": seeds}

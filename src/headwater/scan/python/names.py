@@ -1,0 +1,139 @@
+"""What the names in a module stand for, as far as its syntax tree can say."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections import Counter
+from typing import Any
+
+from headwater import declarations
+from headwater.errors import HeadwaterError
+
+DECLARATIONS = {kind.__name__: kind for kind in declarations.Declaration.__subclasses__()}
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_CONVERSIONS = {-1: lambda value: value, ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_MAX_SIZE = 100_000  # of a constant: a few lines that each double the last could fill the memory
+
+
+class NotConstant(HeadwaterError):
+    def __init__(self, node: ast.expr) -> None:
+        super().__init__(
+            f"cannot read `{ast.unparse(node)[:80]}` without running the code",
+            "a declaration is made of literals, module constants that are assigned once, and f-strings of those",
+            line=node.lineno,
+        )
+
+
+class Names:
+    def __init__(self, module: ast.Module) -> None:
+        self.aliases: dict[str, str] = {}
+        self.constants: dict[str, Any] = {}
+        for node in ast.walk(module):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    top = alias.name.partition(".")[0]
+                    self.aliases[alias.asname or top] = alias.name if alias.asname else top
+            elif isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    everything = alias.name == "*" and (node.module or "").startswith("headwater")
+                    for name in [*DECLARATIONS, "transform"] if everything else [alias.name]:
+                        self.aliases[alias.asname or name] = f"{'.' * node.level}{node.module or ''}.{name}"
+        self.defined = _assignments(module)
+        for statement in module.body:
+            if (named := assignment(statement)) and self.defined[named[0]] == 1:
+                try:
+                    self.constants[named[0]] = self.evaluate(named[1])
+                except HeadwaterError:
+                    continue
+
+    def dotted(self, node: ast.AST) -> str | None:
+        """`np.random.rand` is `numpy.random.rand`."""
+        attributes = []
+        while isinstance(node, ast.Attribute):
+            attributes.append(node.attr)
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return None
+        return ".".join([self.aliases.get(node.id, node.id), *reversed(attributes)])
+
+    def is_imported(self, node: ast.AST) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self.aliases
+
+    def ours(self, node: ast.AST) -> str | None:
+        """Which of Headwater's own names `node` is."""
+        package, _, name = (self.dotted(node) or "").rpartition(".")
+        return name if package in ("headwater", "headwater.declarations") else None
+
+    def evaluate(self, node: ast.expr) -> Any:
+        try:
+            value = self._evaluate(node)
+        except (TypeError, ValueError, LookupError, OverflowError) as error:
+            hint = "see docs/python.md for the declarations and their arguments"
+            raise HeadwaterError(f"cannot read `{ast.unparse(node)[:80]}`: {error}", hint, line=node.lineno) from None
+        if isinstance(value, str | list | tuple) and len(value) > _MAX_SIZE:
+            raise NotConstant(node)
+        return value
+
+    def arguments(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+        keywords: dict[str, Any] = {}
+        for keyword in call.keywords:
+            value = self.evaluate(keyword.value)
+            keywords.update({keyword.arg: value} if keyword.arg else value)
+        return [self.evaluate(each) for each in call.args], keywords
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.Name(name) if name in self.constants:
+                return self.constants[name]
+            case ast.JoinedStr(values):
+                return "".join(map(self.evaluate, values))
+            case ast.FormattedValue(value, conversion, spec):
+                converted = _CONVERSIONS[conversion](self.evaluate(value))
+                return format(converted, self.evaluate(spec) if spec else "")
+            case ast.List(items) | ast.Tuple(items):
+                return [self.evaluate(item) for item in items]
+            case ast.Dict(keys, values) if all(keys):
+                return {self.evaluate(k): self.evaluate(v) for k, v in zip(keys, values, strict=True) if k}
+            case ast.Subscript(value, index):
+                return self.evaluate(value)[self.evaluate(index)]
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self.evaluate(operand)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                sides = self.evaluate(left), self.evaluate(right)
+                small = all(isinstance(side, int | float) and abs(side) < 1e18 for side in sides)
+                if small or isinstance(op, ast.Add):
+                    return _OPERATORS[type(op)](*sides)
+            case ast.Call(function) if (name := self.ours(function) or "") in DECLARATIONS:
+                positional, keywords = self.arguments(node)
+                return DECLARATIONS[name](*positional, **keywords)
+        raise NotConstant(node)
+
+
+def assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    match statement:
+        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+            return name, value
+    return None
+
+
+def _assignments(module: ast.Module) -> Counter[str]:
+    """How often each module-level name is bound."""
+    counts: Counter[str] = Counter()
+    stack: list[ast.AST] = list(module.body)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            counts[node.name] += 1
+            counts.update(name for inner in ast.walk(node) if isinstance(inner, ast.Global) for name in inner.names)
+            continue
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            counts[node.id] += 1
+        elif isinstance(node, ast.alias):
+            counts[node.asname or node.name] += 1
+        stack.extend(ast.iter_child_nodes(node))
+    return counts

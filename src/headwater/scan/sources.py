@@ -1,0 +1,54 @@
+"""Data files, each one a dataset."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+
+from headwater import digests
+from headwater.code.tree import Tree
+from headwater.config import FILE_NAME, Settings, Source
+from headwater.errors import Problem, did_you_mean
+from headwater.formats import FORMATS, split_extension
+from headwater.scan.naming import name_of
+from headwater.transforms import Transform
+
+_DEFAULT = Source()
+_NOTES = (".md", ".rst", ".toml", ".yml", ".yaml", "readme", "license", "thumbs.db", "desktop.ini")
+
+
+def find_sources(tree: Tree, settings: Settings, libraries: dict[str, str]) -> tuple[list[Transform], list[Problem]]:
+    """The sources, and a warning for each file under sources/ that is none."""
+    sources, warnings = [], []
+    claimed: set[str] = set()  # a file that a configured source reads is not also a dataset of its own
+
+    def add(name: str, path: str, file: str, options: Source) -> Transform:
+        reading = {key: value for key, value in asdict(options).items() if value or value == 0}
+        code = digests.of_value({key: reading[key] for key in reading.keys() - {"path", "allow_empty"}})
+        transform = Transform(path if file == path else f"sources.{name}", "source", file, None, [name], code=code)
+        transform.files, transform.spec, transform.libraries = [path], options, libraries
+        transform.allow_empty = options.allow_empty or settings.allow_empty
+        sources.append(transform)
+        return transform
+
+    for name, options in settings.sources.items():
+        if options.path:
+            add(name, options.path, FILE_NAME, options)
+            if "sources" in options.path or options.path.startswith("*"):
+                claimed.update(tree.match(options.path).values())
+    for file, path in tree.data_files("sources").items():
+        if path in claimed:
+            continue
+        if split_extension(os.path.basename(file))[1]:
+            name = name_of(file, settings)
+            add(name, file, file, settings.sources.get(name, _DEFAULT))
+        elif not file.lower().endswith(_NOTES):
+            hint = f"a source is one of: {', '.join('.' + each for each in FORMATS)}"
+            warnings.append(Problem("the file is not a dataset", hint, file))
+    names = {source.target for source in sources}
+    for name in sorted(settings.sources.keys() - names):
+        nearest = did_you_mean(name, names, 'give it a path = "...", or put the file in sources/')
+        source = Transform(f"sources.{name}", "source", FILE_NAME, None, [name], spec=_DEFAULT)
+        source.problem(f"[sources.{name}] has no file", nearest)
+        sources.append(source)
+    return sources, warnings

@@ -1,0 +1,1 @@
+"""Scanning SQL: one file at a time (`script`), then across files (`linking`)."""

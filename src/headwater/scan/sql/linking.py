@@ -1,0 +1,168 @@
+"""Joins what each SQL file says to the rest of the project: its macros, datasets and variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator, Mapping
+
+from headwater import digests
+from headwater.config import Settings
+from headwater.errors import Problem, did_you_mean
+from headwater.formats import split_extension
+from headwater.scan.facts import Macro, Part, Reads, SqlFacts
+from headwater.scan.libraries import Libraries
+from headwater.scan.naming import name_of
+from headwater.transforms import Program, Transform, dataset_of, fill
+
+
+def dataset_name(parts: list[str]) -> str:
+    return dataset_of(".".join(parts))
+
+
+class Linker:
+    def __init__(self, files: Mapping[str, SqlFacts], settings: Settings, libraries: Libraries) -> None:
+        self._settings, self._libraries = settings, libraries
+        self._macros: dict[str, tuple[str, Macro]] = {}
+        self._broken_macros: dict[str, list[Problem]] = {}
+        self._unlinked: list[tuple[Transform, Part, SqlFacts]] = []
+        self.transforms: list[Transform] = []
+        self.problems: list[Problem] = []  # of files that make no dataset
+        self.warnings: list[Problem] = []
+        for file, facts in files.items():
+            self._add_macros(file, facts)
+            if "faults" in facts:
+                self._add_broken(file, facts)
+            elif not facts["parts"] and "macros" not in facts:
+                self.warnings.append(Problem("the file makes no dataset", "end it with a query", file))
+            for part in facts["parts"]:
+                self.add(file, part, facts)
+
+    def add(self, file: str, part: Part, facts: SqlFacts) -> Transform:
+        outputs = list(part.get("created", ()))
+        if part["query"]:
+            outputs.append(part.get("name") or name_of(file, self._settings))
+        transform = Transform(file, "sql", file, part["line"] or 1, outputs, allow_empty=self._settings.allow_empty)
+        self.transforms.append(transform)
+        self._unlinked.append((transform, part, facts))
+        return transform
+
+    def _add_macros(self, file: str, facts: SqlFacts) -> None:
+        for name, macro in facts.get("macros", {}).items():
+            first = self._macros.setdefault(name, (file, macro))[0]
+            if first != file:
+                message = f"the macro `{name}` is created in both {first} and {file}"
+                self.problems.append(Problem(message, "rename or delete one", file, macro["statement"]["line"]))
+                self._broken_macros[name] = self.problems[-1:]
+
+    def _add_broken(self, file: str, facts: SqlFacts) -> None:
+        problems = [Problem(message, hint, file, line) for message, hint, line in facts["faults"]]
+        self._broken_macros.update(dict.fromkeys(facts["likely_macros"], problems))
+        outputs = facts["likely_outputs"] or ([] if facts["likely_macros"] else [name_of(file, self._settings)])
+        if outputs:
+            outputs, words = list(dict.fromkeys(outputs)), set(facts["words"])
+            self.transforms.append(Transform(file, "sql", file, 1, outputs, problems=problems, might_read=words))
+        else:
+            self.problems += problems
+
+    def link(self, datasets: Container[str]) -> None:
+        """Fill in what each transform reads, now that every dataset has a name."""
+        for transform, part, facts in self._unlinked:
+            self._link(transform, part, facts, datasets)
+        self._unlinked = []
+
+    def _link(self, transform: Transform, part: Part, facts: SqlFacts, datasets: Container[str]) -> None:
+        program: Program = {
+            "macros": [],
+            "script": part.get("script", []),
+            "query": part["query"],
+            "created": part.get("created", {}),
+            "schemas": part.get("schemas", []),
+            "tables": [],
+            "file_tables": [],
+            "staged": False,
+        }
+        pieces: list[tuple[Reads, bool]] = [(reads, True) for reads in part["reads"]]
+        if self._macros or self._broken_macros:
+            for file, macro in self._called(part["reads"], transform, [], set()):
+                program["macros"].append({**macro["statement"], "file": file})
+                pieces.append((macro["reads"], False))
+        takes_tables = any("takes_tables" in reads for reads, _ in pieces)
+        for reads, own in pieces:
+            self._add_reads(transform, program, reads, own, takes_tables, datasets)
+
+        directives = facts.get("directives", {})
+        transform.spec = program
+        transform.timeout, transform.retries = directives.get("timeout"), directives.get("retries")
+        transform.always = "is marked @always" if "always" in directives else transform.always
+        codes = [reads["digest"] for reads, _ in pieces]
+        transform.code = codes[0] if len(codes) == 1 else digests.of_value(codes)
+        transform.libraries = self._libraries.engine
+        for name, line in part.get("dropped", {}).items():
+            if name in datasets:
+                hint = "a transform changes only its own tables"
+                transform.problem(f"DROP writes to `{name}`, which another file makes", hint, line)
+        for name in facts.get("untranslated", ()):
+            if name not in self._macros:
+                hint = f"write it another way, or supply it with CREATE MACRO {name}(...)"
+                transform.problem(f"cannot translate the function {name}() from {facts['dialect']}", hint)
+
+    def _called(
+        self, callers: list[Reads], transform: Transform, path: list[str], seen: set[str]
+    ) -> Iterator[tuple[str, Macro]]:
+        """The macros that `callers` reach, each after those that it calls."""
+        for name in (name for reads in callers for name in reads["calls"]):
+            transform.problems += self._broken_macros.get(name, ())
+            if name in path[:-1]:
+                transform.problem(f"macros call each other: {' -> '.join([*path, name])}", "a macro cannot recurse")
+            elif name in self._macros and name not in seen:
+                seen.add(name)
+                yield from self._called([self._macros[name][1]["reads"]], transform, [*path, name], seen)
+                yield self._macros[name]
+
+    def _add_reads(
+        self,
+        transform: Transform,
+        program: Program,
+        reads: Reads,
+        own: bool,
+        takes_tables: bool,
+        datasets: Container[str],
+    ) -> None:
+        for name, line in reads.get("variables", {}).items():
+            use_variable(transform, name, line if own else None, self._settings)
+        tables = list(reads["tables"])
+        for function, given in reads.get("table_functions", {}).items():
+            if function not in self._macros:
+                transform.always = f"reads from {function}(), which cannot be tracked"
+            elif takes_tables:
+                names = [text.split(".") for text in given]
+                tables += [
+                    (n, None) for n in names if dataset_name(n) in datasets and dataset_name(n) not in transform.outputs
+                ]
+        for parts, line in tables:
+            name, spelled = dataset_name(parts), ".".join(parts)
+            if name not in datasets and ("/" in spelled or split_extension(spelled)[1]):
+                program["file_tables"].append((parts, spelled))
+                self._add_file(transform, spelled)
+            else:
+                program["tables"].append((parts, name))
+                transform.inputs.setdefault(name, line if own else None)
+        for path in reads.get("files", ()):
+            self._add_file(transform, fill(path, transform.variables))
+        transform.always = transform.always or reads.get("always")
+        transform.sees_paths |= "sees_paths" in reads
+        program["staged"] |= "staged" in reads
+
+    def _add_file(self, transform: Transform, path: str) -> None:
+        if re.match(r"\w\w+://", path):
+            transform.problem(f"SQL cannot read the URL {path.partition('?')[0]}", "fetch it with [syncs.NAME]")
+        elif path not in transform.files:
+            transform.files.append(path)
+
+
+def use_variable(transform: Transform, name: str, line: int | None, settings: Settings) -> None:
+    if name in settings.vars:
+        transform.variables[name] = settings.vars[name]
+    else:
+        otherwise = f"set it under [vars] in headwater.toml, or with --var {name}=VALUE"
+        transform.problem(f"unknown variable `{name}`", did_you_mean(name, settings.vars, otherwise), line)

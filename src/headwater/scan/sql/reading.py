@@ -1,0 +1,270 @@
+"""What one statement reads: tables, files, variables, macros, and the clock."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from headwater import digests
+from headwater.errors import HeadwaterError
+from headwater.quoting import fold, identifier
+from headwater.scan.facts import Reads
+from headwater.scan.sql import tokens as lexer
+from headwater.scan.sql.syntax import Node, Parser, Tree, scoped
+from headwater.scan.sql.tokens import Token
+from headwater.transforms import Statement, Template
+
+# duckdb_functions() cannot tell a clock function from `+`, so these are lists. A test holds them to DuckDB's own.
+_CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+_CLOCK = _CLOCK_WORDS | {
+    *("ago", "current_localtime", "current_localtimestamp", "get_current_time", "get_current_timestamp", "now"),
+    *("pg_conf_load_time", "pg_postmaster_start_time", "today", "transaction_timestamp"),
+}
+_RANDOM = {"gen_random_uuid", "random", "uuid", "uuidv4", "uuidv7"}
+_SESSION = {
+    *("current_catalog", "current_connection_id", "current_database", "current_query", "current_query_id"),
+    *("current_setting", "current_transaction_id", "currval", "getenv", "nextval", "setval", "txid_current"),
+}
+_NAMING_READERS = {
+    *("glob", "parquet_bloom_probe", "parquet_file_metadata", "parquet_full_metadata", "parquet_kv_metadata"),
+    *("parquet_metadata", "parquet_page_index", "parquet_schema", "read_blob", "read_text", "sniff_csv"),
+}
+READERS = _NAMING_READERS | {
+    *("parquet_scan", "read_csv", "read_csv_auto", "read_duckdb", "read_json", "read_json_auto", "read_json_objects"),
+    *("read_json_objects_auto", "read_ndjson", "read_ndjson_auto", "read_ndjson_objects", "read_parquet"),
+    *("read_single_csv_file", "read_single_json_file", "read_single_parquet_file"),
+}
+_PURE = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "test_all_types", "unnest"}
+_BY_NAME = {"histogram", "histogram_values", "query_table"}
+_BEFORE_A_TABLE = {"from", "join", ",", "(", "lateral", "using", "pivot", "unpivot"}
+
+
+def volatility(tokens: Sequence[Token]) -> str | None:
+    """Why this SQL can give other rows on the same inputs."""
+    for index, token in enumerate(tokens):
+        if not token.is_name:
+            continue
+        word = token.word.strip('"')
+        if index + 1 < len(tokens) and tokens[index + 1].text == "(":
+            if word in _CLOCK or (word == "age" and len(lexer.split(tokens, index + 2)) < 2):
+                return f"reads the clock with {word}()"
+            if word in _RANDOM:
+                return f"draws random values with {word}()"
+            if word in _SESSION:
+                return f"reads the session with {word}()"
+        elif word in _CLOCK_WORDS and tokens[index - 1].word not in (".", "as"):
+            return f"reads the clock with {word}"
+    return None
+
+
+class Reader:
+    """Reads the statements of one text."""
+
+    def __init__(self, sql: str, parser: Parser, original: str | None = None) -> None:
+        self.sql, self.parser = sql, parser
+        self._original = original  # what the user wrote, where `sql` is its translation
+
+    @property
+    def is_original(self) -> bool:
+        return self._original is None
+
+    def text(self, tokens: Sequence[Token]) -> str:
+        return self.sql[tokens[0].start : tokens[-1].end]
+
+    def line(self, token: Token) -> int | None:
+        if self._original is None:
+            return self.sql.count("\n", 0, token.start) + 1
+        found = re.search(rf"(?im)^(?!\s*--).*(?<!\w){re.escape(token.value)}(?!\w)", self._original)
+        return found and self._original.count("\n", 0, found.start()) + 1
+
+    def parse(self, tokens: Sequence[Token], prefix: str = "") -> Tree | None:
+        try:
+            return self.parser.parse(prefix + self.text(tokens))
+        except HeadwaterError as error:
+            message, hint, _, line = error.problem
+            first = self.line(tokens[0])
+            line = first + line - 1 if first and line and self.is_original else first
+            raise HeadwaterError(message, hint, line=line) from None
+
+    def read(
+        self, tokens: Sequence[Token], trees: Sequence[Tree | str], parameters: Sequence[str] = ()
+    ) -> tuple[Statement, Reads]:
+        """The statement made of `tokens`, and what it reads.
+
+        `trees` are the queries in it; a string is one that DuckDB has no tree for. `parameters` are a macro's.
+        """
+        if trees and isinstance(trees[0], Tree) and tokens[0].word != "create":
+            digest = trees[0].digest
+        else:
+            digest = digests.of_value(lexer.normalised(tokens))
+        reads: Reads = {"digest": digest, "tables": [], "calls": []}
+        unaliased: list[str] = []
+        for tree in trees:
+            if isinstance(tree, str):
+                reads["staged"] = True
+            self._find_tables(self._plain(tree, tokens), frozenset(), tokens, parameters, reads, unaliased)
+        reads["tables"].sort(key=lambda table: (table[1] or 0, table[0]))
+        text = self._template(tokens, reads, unaliased)
+        if always := volatility(tokens):
+            reads["always"] = always
+        return {"text": text, "line": self.line(tokens[0]) if self.is_original else None}, reads
+
+    def _plain(self, tree: Tree | str, tokens: Sequence[Token]) -> Node:
+        if not isinstance(tree, str):
+            return tree.root
+        from headwater.scan.sql.rewriting import as_plain_select
+
+        try:
+            if plain := self.parser.parse(as_plain_select(tree)):
+                return plain.root
+            raise HeadwaterError("cannot tell what this statement reads", "write it as a SELECT")
+        except HeadwaterError as error:
+            raise HeadwaterError(*error.problem[:2], line=self.line(tokens[0])) from None
+
+    def _line_of(self, name: str, tokens: Sequence[Token]) -> int | None:
+        """The line of the first mention of `name` that looks like a table."""
+        mentions = [index for index, token in enumerate(tokens) if name in token.text]
+        likely = [index for index in mentions if tokens[index - 1].word in ("from", "join", ".")]
+        return self.line(tokens[(likely or mentions or [0])[0]])
+
+    def _find_tables(
+        self,
+        root: Node,
+        outer: frozenset[str],
+        tokens: Sequence[Token],
+        parameters: Sequence[str],
+        reads: Reads,
+        unaliased: list[str],
+    ) -> None:
+        def add(parts: list[str], local: frozenset[str]) -> None:
+            own = fold(parts[-1]) in local and [fold(part) for part in parts[:-1]] in ([], ["recurring"])
+            if not own and all(parts != known for known, _ in reads["tables"]):
+                reads["tables"].append((parts, self._line_of(parts[-1], tokens)))
+
+        for node, local in scoped(root, outer):
+            kind = node.get("type")
+            if kind == "BASE_TABLE":
+                add(node["qualified_name"]["path"], local)
+                if "alias" not in node:
+                    unaliased.append(node["table_name"])
+            elif kind == "TABLE_FUNCTION":
+                function = fold(node["function"].get("function_name", ""))
+                arguments = [each["expression"] for each in node["function"].get("arguments", ())]
+                if function in _BY_NAME or function == "query":
+                    texts = _texts(arguments[0], names=function != "query") if arguments else None
+                    if texts is None or {fold(text) for text in texts} & set(parameters):
+                        if not parameters or function == "query":
+                            raise HeadwaterError(
+                                f"cannot tell which table {function}() reads",
+                                "give it a plain string, or name the table in FROM",
+                                line=self._line_of(function, tokens),
+                            )
+                        reads["takes_tables"] = True
+                    elif function == "query":
+                        inner = self._plain(self.parser.parse(texts[0]) or texts[0], tokens)
+                        self._find_tables(inner, local, tokens, parameters, reads, [])
+                        self._refuse_holes(lexer.tokenize(texts[0]), tokens, reads)
+                    else:
+                        for text in texts:
+                            add(name_parts(text), local)
+                elif function not in READERS and function not in _PURE:
+                    given = [text for argument in arguments for text in _texts(argument, names=True) or ()]
+                    names = reads.setdefault("table_functions", {}).setdefault(function, [])
+                    names += [text for text in given if fold(text) not in local]
+            elif kind == "SHOW_REF" and "query" not in node:
+                raise HeadwaterError("SHOW is no query", "`headwater ls` lists datasets", line=self.line(tokens[0]))
+            if "sample" in node and not node["sample"].get("repeatable"):
+                reads["always"] = "draws a sample with no seed"
+
+    def _refuse_holes(self, inner: list[Token], tokens: Sequence[Token], reads: Reads) -> None:
+        """The text of query('...') is run as it stands, so its paths could not be resolved."""
+        if any(token.word in READERS or token.text == "$" for token in inner):
+            hint = "write the query out, without query()"
+            raise HeadwaterError("query() cannot read a file or a variable", hint, line=self._line_of("query", tokens))
+        reads["calls"] += [token.word for token in inner if token.is_name]
+        if always := volatility(inner):
+            reads["always"] = always
+
+    def _template(self, tokens: Sequence[Token], reads: Reads, unaliased: list[str]) -> Template:
+        """The user's own text, with a hole for each variable and for each reader's paths."""
+        pieces: Template = []
+        copied, calls = tokens[0].start, set(reads["calls"])
+
+        def replace(first: Token, last: Token, piece: Any) -> None:
+            nonlocal copied
+            pieces.extend([self.sql[copied : first.start], piece, "\n" * self.sql.count("\n", first.start, last.end)])
+            copied = last.end
+
+        for index, token in enumerate(tokens):
+            if token.text == "$":
+                name = self._variable(tokens, index)
+                reads.setdefault("variables", {}).setdefault(name, self.line(tokens[index + 1]))
+                if token.start >= copied:
+                    replace(token, tokens[index + 1], {"var": name})
+            elif token.text == "(" and index and tokens[index - 1].is_name:
+                calls.add(function := tokens[index - 1].word.strip('"'))
+                arguments = lexer.split(tokens, index + 1) if function in READERS else None
+                if arguments and (function != "glob" or tokens[index - 2].word in _BEFORE_A_TABLE):
+                    paths = self._paths(arguments[0], function)
+                    reads.setdefault("files", []).extend(paths)
+                    replace(arguments[0][0], arguments[0][-1], {"files": paths})
+                    if function in _NAMING_READERS or "filename" in self.text(tokens).lower():
+                        reads["sees_paths"] = True
+            elif token.word == "collate":
+                reads["staged"] = True
+            elif token.kind == "string" and unaliased.count(token.value) == 1 and _is_bare_table(tokens, index):
+                # DuckDB lets FROM 'data/x.csv' go by `x`. The view that stands in for the file needs that said.
+                stem = token.value.rpartition("/")[2].partition(".")[0]
+                replace(token, token, f"{token.text} AS {identifier(stem)}" if stem.isidentifier() else token.text)
+        reads["calls"] = sorted(calls)
+        return [piece for piece in [*pieces, self.sql[copied : tokens[-1].end]] if piece]
+
+    def _variable(self, tokens: Sequence[Token], index: int) -> str:
+        if index + 1 == len(tokens) or not tokens[index + 1].is_name:
+            raise HeadwaterError("a variable needs a name", "write it as $name", line=self.line(tokens[index]))
+        return fold(tokens[index + 1].value)
+
+    def _paths(self, argument: Sequence[Token], function: str) -> list[Template]:
+        """A reader's first argument: a path or a list of them, each made of strings and variables joined by `||`."""
+        paths = []
+        for item in lexer.split(argument, 1) if argument[0].text == "[" else [argument]:
+            path: Template = []
+            for index, token in enumerate(item):
+                if token.text[0] in "'\"":
+                    path.append(token.value)
+                elif token.text == "$":
+                    path.append({"var": self._variable(item, index)})
+                elif token.text != "||" and (index == 0 or item[index - 1].text != "$"):
+                    raise HeadwaterError(
+                        f"cannot tell which files {function}() reads",
+                        "give it a string, a $variable, those joined by ||, or a list of them",
+                        line=self.line(token),
+                    )
+            paths.append(path)
+        return paths
+
+
+def name_parts(text: str) -> list[str]:
+    tokens = lexer.tokenize(text)
+    parts, end = lexer.dotted_name(tokens, 0) if tokens else ([text], 0)
+    return parts if end == len(tokens) else [text]
+
+
+def _is_bare_table(tokens: Sequence[Token], index: int) -> bool:
+    """Whether the string at `index` follows FROM or JOIN, with no alias and not as in IS DISTINCT FROM."""
+    following = tokens[index + 1] if index + 1 < len(tokens) else None
+    aliased = following is not None and (following.kind == "name" or following.word == "as")
+    return tokens[index - 1].word in ("from", "join") and tokens[index - 2].word != "distinct" and not aliased
+
+
+def _texts(node: Node, names: bool) -> list[str] | None:
+    """The strings in a constant argument, where a bare name counts as one. None if it has to be computed."""
+    if node["class"] == "CONSTANT":
+        return [node["literal"].get("text", "")] if node["literal"]["kind"] == "STRING" else None
+    if node["class"] == "COLUMN_REF" and names:
+        return [".".join(node["column_names"])]
+    if node.get("function_name") == "list_value":
+        items = [_texts(each["expression"], names) for each in node.get("arguments", ())]
+        return None if None in items else [text for item in items for text in item or ()]
+    return None

@@ -1,0 +1,76 @@
+"""The two jobs that sqlglot does for the scanner. It is slow to import, and most files need neither."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import sqlglot
+from sqlglot import ErrorLevel, exp
+from sqlglot.errors import ParseError, SqlglotError
+
+from headwater.errors import HeadwaterError, did_you_mean
+
+logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # what it warns of is raised below
+
+
+def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
+    """The SQL in DuckDB's dialect, and its comments with their lines."""
+    try:
+        reader = sqlglot.Dialect.get_or_raise(dialect)
+    except ValueError:
+        hint = did_you_mean(dialect, [each.value for each in sqlglot.Dialects], "name one that sqlglot knows")
+        raise HeadwaterError(f"unknown dialect `{dialect}`", hint) from None
+    hint = "write this part another way, or write the file in DuckDB's SQL"
+    try:
+        tokens = reader.tokenize(sql)
+        texts = []
+        for tree in filter(None, reader.parser().parse(tokens, sql)):
+            if command := tree.find(exp.Command):
+                raise HeadwaterError(f"cannot translate this {command.name.upper()} statement from {dialect}", hint)
+            if not isinstance(tree, exp.Semicolon):
+                texts.append(tree.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE))
+    except ParseError as error:
+        first: Any = error.errors[0] if error.errors else {"description": error, "line": None}
+        raise HeadwaterError(f"syntax error in {dialect}: {first['description']}", hint, line=first["line"]) from None
+    except SqlglotError as error:
+        raise HeadwaterError(f"cannot translate from {dialect}: {error}", hint) from None
+    comments, position = [], 0
+    for comment in (comment for token in tokens for comment in token.comments):
+        position = max(position, sql.find(comment, position))
+        comments.append((comment, sql.count("\n", 0, position) + 1))
+    return ";\n".join(texts), comments
+
+
+def as_plain_select(sql: str) -> str:
+    """A SELECT that reads the same tables as a statement for which DuckDB gives no tree.
+
+    Those are INSERT, UPDATE, DELETE, and a PIVOT that finds its own columns. The answer is only read, never run.
+    """
+    try:
+        tree: Any = exp.Paren(this=sqlglot.parse_one(sql, read="duckdb"))
+        for node in reversed(list(tree.find_all(exp.Insert, exp.Update, exp.Delete, exp.Pivot, bfs=False))):
+            if not isinstance(node, exp.Pivot) or node.this is not None:
+                node.replace(_select_of(node))
+        return str(tree.this.sql("duckdb", comments=False, unsupported_level=ErrorLevel.IGNORE))
+    except SqlglotError as error:
+        raise HeadwaterError(
+            f"cannot tell what this statement reads: {str(error).splitlines()[0]}",
+            "move its query into a CREATE TEMP TABLE ... AS SELECT before it",
+        ) from None
+
+
+def _select_of(statement: Any) -> exp.Select:
+    """Every table and subquery in `statement`, each as a column of one SELECT under the same WITH."""
+    with_clause = statement.args.get("with_")
+    written = None if isinstance(statement, exp.Pivot) else statement.this
+    columns: list[Any] = [exp.Literal.number(1)]
+
+    def is_whole(node: Any) -> bool:
+        return node is not statement and (node is with_clause or isinstance(node, exp.Query | exp.Table))
+
+    for node in statement.walk(prune=lambda node: node is written or is_whole(node)):
+        if is_whole(node) and node is not written and node is not with_clause:
+            source = node.copy() if isinstance(node, exp.Table | exp.Subquery) else exp.Subquery(this=node.copy())
+            columns.append(exp.Subquery(this=exp.Select(expressions=[exp.Star()], from_=exp.From(this=source))))
+    return exp.Select(expressions=columns, with_=with_clause and with_clause.copy())

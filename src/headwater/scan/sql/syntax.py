@@ -1,0 +1,109 @@
+"""Syntax trees from DuckDB's own parser, which is the only authority on what a query reads."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import duckdb
+
+from headwater import digests
+from headwater.errors import HeadwaterError
+from headwater.quoting import fold, literal
+
+Node = dict[str, Any]
+
+_POSITIONS = re.compile(r'"query_location(?:_length)?":\d+,?')
+_TYPE_NAMES = re.compile(r'"type_name":"\w+","qualified_name":\{"path":\["\w+"\]')
+_JSON_DEPTH = 5000  # DuckDB allows 1,000 levels of expression, and each is up to four levels of JSON
+
+
+class Tree(NamedTuple):
+    root: Node
+    json: str
+
+    @property
+    def digest(self) -> str:
+        """Equal for two queries that differ only in comments, layout and keyword case."""
+        text = _POSITIONS.sub("", self.json)
+        if '"type_name"' in text and not self._names_a_column_after_a_type():
+            text = _TYPE_NAMES.sub(lambda match: match[0].lower(), text)
+        return digests.of_bytes(text.encode())
+
+    def _names_a_column_after_a_type(self) -> bool:
+        """`SELECT x::Date` with no alias makes a column named `CAST(x AS Date)`, in the case that was typed."""
+        items = (item for node in walk(self.root) for item in node.get("select_list", ()))
+        unnamed = [item for item in items if "alias" not in item and item["class"] != "STAR"]
+        return any("type_name" in node for node in walk(unnamed))
+
+
+def walk(root: Node | list[Any]) -> Iterator[Node]:
+    stack: list[Any] = [root]
+    while stack:
+        node = stack.pop()
+        if type(node) is dict:
+            yield node
+            stack.extend(node.values())
+        elif type(node) is list:
+            stack.extend(node)
+
+
+def scoped(root: Node, names: frozenset[str] = frozenset()) -> Iterator[tuple[Node, frozenset[str]]]:
+    """Each node, with the names of the common table expressions that it can see."""
+    stack: list[tuple[Any, frozenset[str]]] = [(root, names)]
+    while stack:
+        node, names = stack.pop()
+        if type(node) is list:
+            stack += [(item, names) for item in node if type(item) in (dict, list)]
+            continue
+        if with_clause := node.get("cte_map"):
+            for entry in with_clause["map"]:  # each sees those before it, and not itself
+                stack.append((entry["value"], names))
+                names |= {fold(entry["key"])}
+        yield node, names
+        for key, child in node.items():
+            if type(child) in (dict, list) and key not in ("cte_map", "qualified_name", "column_names", "literal"):
+                recurs = key == "right" and "cte_name" in node  # the anchor of a recursive one does not see it
+                stack.append((child, names | {fold(node["cte_name"])} if recurs else names))
+
+
+class Parser:
+    def __init__(self) -> None:
+        self._connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
+        self._ready: dict[str, str] = {}
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _JSON_DEPTH))
+
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Parse many texts in one call, which costs a third of one call each."""
+        if wanted := [text for text in texts if "\0" not in text]:
+            rows = self._connection.execute(
+                "SELECT json_serialize_sql(unnest([" + ", ".join(map(literal, wanted)) + "]),"
+                " skip_null := true, skip_empty := true, skip_default := true)"
+            ).fetchall()
+            self._ready.update(zip(wanted, (row[0] for row in rows), strict=True))
+
+    def parse(self, sql: str) -> Tree | None:
+        """The tree of one query. None for valid SQL that DuckDB has no tree for: all but a plain SELECT."""
+        if "\0" in sql:
+            raise HeadwaterError("the text holds a NUL character", "save the file as UTF-8")
+        if sql not in self._ready:
+            self.prepare([sql])
+        text = self._ready.pop(sql)
+        answer = json.loads(text)
+        if not answer["error"]:
+            return Tree(answer["statements"][0]["node"], text) if len(answer.get("statements", ())) == 1 else None
+        if answer["error_message"].startswith("Only SELECT"):
+            return None
+        before = sql.encode()[: int(answer.get("position", 0))].decode(errors="ignore")
+        line = min(before.count("\n"), sql.rstrip().count("\n")) + 1
+        hint = "Headwater runs plain DuckDB SQL; for another dialect add a line such as `-- @dialect postgres`"
+        if "{{" in sql or "{%" in sql:
+            hint = "there is no templating: write a dataset's name as it is, and $name for a variable"
+        raise HeadwaterError(answer["error_message"], hint, line=line)
+
+    def functions(self, kind: str | None = None) -> set[str]:
+        rows = self._connection.execute("SELECT DISTINCT function_name, function_type FROM duckdb_functions()")
+        return {name for name, its_kind in rows.fetchall() if kind in (None, its_kind)}

@@ -1,0 +1,117 @@
+"""SQL as DuckDB's own tokenizer cuts it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import duckdb
+
+from headwater.quoting import fold
+
+_KINDS = {
+    duckdb.token_type.keyword: "keyword",
+    duckdb.token_type.identifier: "name",
+    duckdb.token_type.string_const: "string",
+    duckdb.token_type.numeric_const: "number",
+    duckdb.token_type.operator: "operator",
+    duckdb.token_type.comment: "comment",
+}
+
+# Words whose case cannot show in a result. DuckDB also calls `name` and `value` keywords, and theirs can.
+_GRAMMAR = """all and as asc between by case cast conflict cross default delete desc distinct do else end except exists
+false from full group having ilike in inner insert intersect into is join left like limit not nothing null on or order
+outer over partition pivot qualify right select set table then true union unpivot update using values when where with"""
+_CASELESS = frozenset(_GRAMMAR.split())
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    word: str  # the text without its case
+    start: int
+    end: int
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in ("name", "keyword")
+
+    @property
+    def value(self) -> str:
+        """The text of a name or a plain string, without its quotes."""
+        quote = self.text[0]
+        return self.text[1:-1].replace(quote * 2, quote) if quote in "\"'" else self.text
+
+
+def tokenize(sql: str) -> list[Token]:
+    marks = duckdb.tokenize(sql)  # positions in bytes
+    data = sql.encode()
+    ends = [start for start, _ in marks[1:]] + [len(data)]
+    tokens, position = [], len(data[: marks[0][0]].decode()) if marks else 0
+    for (start, kind), end in zip(marks, ends, strict=False):
+        spaced = data[start:end].decode()
+        if text := spaced.rstrip():
+            tokens.append(Token(_KINDS[kind], text, fold(text), position, position + len(text)))
+        position += len(spaced)
+    return tokens
+
+
+def statements(tokens: Sequence[Token]) -> Iterator[list[Token]]:
+    current: list[Token] = []
+    for token in tokens:
+        if token.text == ";":
+            if current:
+                yield current
+            current = []
+        elif token.kind != "comment":
+            current.append(token)
+    if current:
+        yield current
+
+
+def outermost(tokens: Sequence[Token], start: int = 0) -> Iterator[int]:
+    """The index of each token from `start` that is in no bracket, up to and with the bracket that closes them all."""
+    depth = 0
+    for index in range(start, len(tokens)):
+        text = tokens[index].text
+        if depth == 0:
+            yield index
+        depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
+        if depth < 0:
+            return
+
+
+def split(tokens: Sequence[Token], start: int = 0) -> list[Sequence[Token]]:
+    """The items of a comma list that begins at `start` and ends with its bracket, or with the tokens."""
+    items = []
+    for index in outermost(tokens, start):
+        if tokens[index].text in (",", ")", "]", "}"):
+            items.append(tokens[start:index])
+            start = index + 1
+            if tokens[index].text != ",":
+                break
+    else:
+        items.append(tokens[start:])
+    return [item for item in items if item]
+
+
+def dotted_name(tokens: Sequence[Token], start: int) -> tuple[list[str], int]:
+    """The parts of the name at `start`, and the index after it."""
+    parts = [tokens[start].value]
+    while start + 2 < len(tokens) and tokens[start + 1].text == ".":
+        start += 2
+        parts.append(tokens[start].value)
+    return parts, start + 1
+
+
+def normalised(tokens: Sequence[Token]) -> list[str]:
+    """The tokens without keyword case. After AS a keyword can be a column's name, so it keeps its case."""
+    aliases = {index + 1 for index, token in enumerate(tokens) if token.word == "as"}
+    calls = {index - 1 for index, token in enumerate(tokens) if token.text == "("}
+    return [
+        token.word
+        if token.word == "select"
+        or (index not in aliases and token.is_name and (token.word in _CASELESS or index in calls))
+        else token.text
+        for index, token in enumerate(tokens)
+    ]

@@ -1,0 +1,169 @@
+"""The record of batches, their builds and their logs, which any process can follow."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
+
+from headwater import clock
+from headwater.errors import Busy
+from headwater.store.catalog import Catalog
+from headwater.store.leases import Leases, remove_folder
+
+Status = Literal["PENDING", "RUNNING", "SUCCESS", "FAILED", "CANCELLED"]
+
+
+@dataclass(slots=True)
+class Build:
+    """One step of one batch."""
+
+    id: int
+    group_id: str
+    branch: str
+    started_by: str | None
+    target_id: str
+    transform_id: str
+    kind: str
+    outputs: list[str]
+    depends_on: list[int]
+    reason: str
+    status: Status = "PENDING"
+    reused: bool = False
+    started: float | None = None
+    finished: float | None = None
+    rows: int | None = None
+    error: str | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self.status not in ("PENDING", "RUNNING")
+
+    @property
+    def seconds(self) -> float | None:
+        return max(self.finished - self.started, 0) if self.started and self.finished else None
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        return plain | {
+            "started": clock.iso(self.started),
+            "finished": clock.iso(self.finished),
+            "seconds": self.seconds,
+        }
+
+
+class LogLine(NamedTuple):
+    number: int  # from 1
+    at: float
+    text: str
+
+
+class Builds:
+    def __init__(self, catalog: Catalog, leases: Leases) -> None:
+        self._catalog, self._leases = catalog, leases
+
+    def reap(self) -> None:
+        """Close the batches whose process is gone."""
+        for (batch,) in self._catalog.rows("SELECT id FROM batches INDEXED BY open_batches WHERE finished IS NULL"):
+            if not self._leases.is_held(batch):
+                with self._catalog.transaction():
+                    self.close(batch, "the process that ran this batch died")
+                remove_folder(os.path.join(self._leases.folder, batch))
+
+    def refuse_if_busy(self, branch: str, datasets: Collection[str]) -> None:
+        self.reap()
+        rows = self._catalog.rows(
+            "SELECT b.id, b.batch, o.value FROM batches g INDEXED BY open_batches JOIN builds b ON b.batch = g.id,"
+            " json_each(b.outputs) o WHERE g.finished IS NULL AND g.branch = ? AND b.status IN ('PENDING', 'RUNNING')"
+            " ORDER BY b.status DESC",
+            [branch],
+        )
+        for build, batch, dataset in rows:
+            if dataset in datasets:
+                raise Busy(
+                    f"`{dataset}` is being built by build {build} of batch {batch}",
+                    f"queue behind it with --wait, or stop it with `headwater builds cancel {batch}`",
+                )
+
+    def next_id(self) -> int:
+        return (self._catalog.value("SELECT seq FROM sqlite_sequence WHERE name = 'builds'") or 0) + 1
+
+    def open(self, branch: str, builds: Sequence[Build]) -> None:
+        first = builds[0]
+        self._catalog.rows(
+            "INSERT INTO batches (id, branch, name, started_by, started) VALUES (?, ?, ?, ?, ?)",
+            [first.group_id, branch, first.branch, first.started_by, clock.now()],
+        )
+        self._catalog.each(
+            "INSERT INTO builds (id, batch, target, transform, kind, outputs, depends_on, reason, status)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'PENDING')",
+            [
+                (
+                    b.id,
+                    b.group_id,
+                    b.target_id,
+                    b.transform_id,
+                    b.kind,
+                    json.dumps(b.outputs),
+                    str(b.depends_on),
+                    b.reason,
+                )
+                for b in builds
+            ],
+        )
+
+    def update(self, builds: Iterable[Build]) -> None:
+        self._catalog.each(
+            "UPDATE builds SET status = ?, reused = ?, reason = ?, started = ?, finished = ?, rows = ?, error = ?"
+            " WHERE id = ?",
+            [(b.status, b.reused, b.reason, b.started, b.finished, b.rows, b.error, b.id) for b in builds],
+        )
+
+    def close(self, batch: str, why: str) -> None:
+        """End a batch. `why` is the error of any build that is not over."""
+        self._catalog.rows(
+            "UPDATE builds SET status = iif(status = 'RUNNING', 'FAILED', 'CANCELLED'), error = ?, finished = ?"
+            " WHERE batch = ? AND status IN ('PENDING', 'RUNNING')",
+            [why, clock.now(), batch],
+        )
+        self._catalog.rows("UPDATE batches SET finished = ? WHERE id = ? AND finished IS NULL", [clock.now(), batch])
+
+    def is_open(self, batch: str) -> bool:
+        self.reap()
+        return bool(self._catalog.value("SELECT finished IS NULL FROM batches WHERE id = ?", [batch]))
+
+    def ask_to_cancel(self, builds: Iterable[int]) -> None:
+        with self._catalog.transaction():
+            self._catalog.each("UPDATE builds SET cancel = 1 WHERE id = ?", [(id,) for id in builds])
+
+    def asked_to_cancel(self, batch: str) -> list[int]:
+        return [id for (id,) in self._catalog.rows("SELECT id FROM builds WHERE batch = ? AND cancel = 1", [batch])]
+
+    def find(self, limit: int = -1, before: int | None = None, **equal: str | int | None) -> list[Build]:
+        """Newest first. Filters: id, batch, target, status, name (of the branch)."""
+        self.reap()
+        given = {("g." if key == "name" else "b.") + key: value for key, value in equal.items() if value is not None}
+        conditions = "".join(f" AND {key} = ?" for key in given)
+        rows = self._catalog.rows(
+            "SELECT b.id, b.batch, g.name, g.started_by, b.target, b.transform, b.kind, b.outputs, b.depends_on,"
+            " b.reason, b.status, b.reused, b.started, b.finished, b.rows, b.error"
+            " FROM builds b CROSS JOIN batches g ON g.id = b.batch"
+            f" WHERE b.id < ?{conditions} ORDER BY b.id DESC LIMIT ?",
+            [before or 1 << 62, *given.values(), limit],
+        )
+        builds = [Build(*row) for row in rows]
+        for build, row in zip(builds, rows, strict=True):
+            build.outputs, build.depends_on, build.reused = json.loads(row[7]), json.loads(row[8]), bool(row[11])
+        return builds
+
+    def append_log(self, lines: Iterable[tuple[int, int, float, str]]) -> None:
+        self._catalog.each("INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?)", lines)
+
+    def log(self, build: int, after: int = 0, since: float = 0, tail: int | None = None) -> list[LogLine]:
+        rows = self._catalog.rows(
+            "SELECT number, at, text FROM logs WHERE build = ? AND number > ? AND at >= ? ORDER BY number DESC LIMIT ?",
+            [build, after, since, -1 if tail is None else tail],
+        )
+        return [LogLine(*row) for row in reversed(rows)]

@@ -1,0 +1,83 @@
+"""Tables to Parquet and back, with every value and type intact.
+
+Left to itself DuckDB writes HUGEINT as DOUBLE, cuts INTERVAL to milliseconds and drops a TIMETZ's offset. Those are
+stored as text. The version keeps the logical type of every column, and reading casts back to it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from headwater.quoting import file_list, identifier, literal
+from headwater.store.versions import Column
+from headwater.tables import refuse_repeats
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb.sqltypes import DuckDBPyType
+
+_OPTIONS = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 4096, PARQUET_VERSION v2, USE_TMP_FILE false"
+_AS_TEXT = {"hugeint", "uhugeint", "interval", "time with time zone"}
+_NEEDS_CARE = re.compile(
+    r"HUGEINT|INTERVAL|TIME WITH|BIGNUM|BIT|TIMESTAMP_M?S|ENUM|UNION|TUPLE|GEOMETRY|\[\d|STRUCT(?!\()"
+)
+
+
+def _stored_type(logical: DuckDBPyType) -> str:
+    kind = logical.id
+    if kind in _AS_TEXT or str(logical) == "STRUCT":  # Parquet has no struct without fields
+        return "VARCHAR"
+    if kind not in ("list", "array", "map", "struct", "union", "tuple"):
+        return str(logical)
+    children: list[tuple[str, Any]] = logical.children
+    if kind in ("list", "array"):
+        return f"{_stored_type(children[0][1])}[]"
+    if kind in ("map", "tuple"):
+        return f"{kind.upper()}({', '.join(_stored_type(child) for _, child in children)})"
+    members = children[1:] if kind == "union" else children  # a union's first child is its tag
+    return f"{kind.upper()}({', '.join(f'{identifier(name)} {_stored_type(child)}' for name, child in members)})"
+
+
+def columns_of(relation: DuckDBPyRelation) -> list[Column]:
+    refuse_repeats(relation.columns)
+    return [[name, str(logical)] for name, logical in zip(relation.columns, relation.types, strict=True)]
+
+
+def collations(cursor: DuckDBPyConnection, query: str, count: int) -> dict[int, str]:
+    """Each collation by its column's position. Only the definition of a table shows them."""
+    names = ", ".join(f"c{position}" for position in range(count))
+    cursor.execute(f"CREATE OR REPLACE TEMP TABLE __collations AS FROM ({query}\n) AS q({names}) LIMIT 0")
+    (definition,) = cursor.execute("SELECT sql FROM duckdb_tables() WHERE table_name = '__collations'").fetchall()[0]
+    return {int(at): name for at, name in re.findall(r"[( ]c(\d+) VARCHAR COLLATE ([^,)]+)", definition)}
+
+
+def copy_statement(query: str, path: str, columns: Sequence[Column], types: Sequence[DuckDBPyType]) -> str:
+    """SQL that writes the rows of `query` and answers their count. The query's lines keep their numbers."""
+    casts = [
+        f"CAST({identifier(name)} AS {_stored_type(logical)}) AS {identifier(name)}"
+        for (name, spelled, *_), logical in zip(columns, types, strict=True)
+        if _NEEDS_CARE.search(spelled)
+    ]
+    if casts:
+        query = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({query}\n)"
+    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS})"
+
+
+def scan(paths: Sequence[str]) -> str:
+    """The files as they are stored. By default a folder named `a=9` would override the column `a`."""
+    by_name = ", union_by_name = true" if len(paths) > 1 else ""
+    return f"read_parquet({file_list(paths)}, hive_partitioning = false{by_name})"
+
+
+def select(paths: Sequence[str], columns: Sequence[Column]) -> str:
+    """A query for the rows in `paths`, with their logical types."""
+    items, plain = [], len(paths) == 1
+    for name, logical, *collation in columns:
+        item = identifier(name)
+        if collation or not paths or _NEEDS_CARE.search(logical):
+            value = f"CAST({item if paths else 'NULL'} AS {logical})"
+            item, plain = f"{' COLLATE '.join([value, *collation])} AS {item}", False
+        items.append(item)
+    return f"SELECT {'*' if plain else ', '.join(items)} {f'FROM {scan(paths)}' if paths else 'WHERE false'}"

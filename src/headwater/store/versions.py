@@ -1,0 +1,107 @@
+"""A version: one immutable state of a dataset, and how it came to be."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NotRequired, TypedDict
+
+from headwater.store.catalog import Catalog
+
+Column = Sequence[str]
+"""A name, a DuckDB type, and for text that has one, a collation."""
+
+
+class StoredFile(TypedDict):
+    name: str  # its digest and extension
+    bytes: int
+    rows: NotRequired[int]
+
+
+class Recipe(TypedDict):
+    """All that a step's result depends on. Its digest is the fingerprint; the difference of two is the reason."""
+
+    scheme: int
+    code: str
+    setup: dict[str, str]  # libraries and settings
+    variables: dict[str, str]
+    files: dict[str, str]
+    inputs: dict[str, str | None]
+
+
+@dataclass(slots=True, eq=False)
+class Version:
+    dataset: str
+    kind: Literal["table"]
+    digest: str  # of its content: equal digests mean equal rows in equal order
+    rows: int | None
+    columns: list[Column]
+    files: list[StoredFile]
+    details: dict[str, Any] = field(default_factory=dict)  # what its runner wants to know next time
+    recipe: Recipe = None  # type: ignore[assignment]
+    fingerprint: str = ""
+    slot: int = 0  # which of its step's outputs it is
+    inputs: dict[str, int] = field(default_factory=dict)  # the id of each version that it was made from
+    checked: list[str] = field(default_factory=list)
+    created: float = 0
+    seconds: float = 0
+    build: int | None = None
+    commit: str | None = None
+    parent: int | None = None
+    collected: bool = False  # its files were freed; the row stays for the history
+    id: int = 0  # 0 until it is in the catalog
+    sources: dict[str, Version] | None = None  # `inputs` as objects, while they may have no id yet
+
+    @property
+    def bytes(self) -> int:
+        return sum(file["bytes"] for file in self.files)
+
+
+FIELDS = (
+    "v.id, v.dataset, v.kind, v.digest, v.fingerprint, v.slot, v.rows, v.created, v.seconds, v.build, v.git_commit,"
+    " v.parent, v.collected, '[' || v.checked || ',' || v.inputs || ',' || v.body || ']'"
+)
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def from_row(row: Sequence[Any]) -> Version:
+    id, dataset, kind, digest, fingerprint, slot, rows, created, seconds, build, commit, parent, collected, text = row
+    checked, inputs, (columns, files, details, recipe) = json.loads(text)
+    return Version(
+        *(dataset, kind, digest, rows, columns, files, details, recipe, fingerprint, slot, inputs, checked),
+        *(created, seconds, build, commit, parent, bool(collected), id),
+    )
+
+
+class Versions:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def where(self, condition: str, parameters: Sequence[Any] = ()) -> list[Version]:
+        rows = self._catalog.rows(f"SELECT {FIELDS} FROM versions v WHERE {condition}", parameters)
+        return list(map(from_row, rows))
+
+    def get(self, id: int) -> Version | None:
+        return next(iter(self.where("id = ?", [id])), None)
+
+    def built_with(self, fingerprint: str) -> list[Version]:
+        """Newest first."""
+        return self.where("fingerprint = ? AND NOT collected ORDER BY id DESC", [fingerprint])
+
+    def any(self) -> bool:
+        return bool(self._catalog.value("SELECT 1 FROM versions LIMIT 1"))
+
+    def add(self, version: Version) -> None:
+        if version.sources is not None:
+            version.inputs = {name: source.id for name, source in version.sources.items()}
+        body = _encode([version.columns, version.files, version.details, version.recipe])
+        version.id = self._catalog.value(
+            "INSERT INTO versions (dataset, kind, digest, fingerprint, slot, code, rows, created, seconds, build,"
+            " git_commit, parent, checked, inputs, body) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) RETURNING id",
+            [
+                *(version.dataset, version.kind, version.digest, version.fingerprint, version.slot),
+                *(version.recipe["code"], version.rows, version.created, version.seconds, version.build),
+                *(version.commit, version.parent, _encode(version.checked), _encode(version.inputs), body),
+            ],
+        )

@@ -1,0 +1,102 @@
+"""What the scanner finds and everything above it works on: the producers of datasets, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NotRequired, TypedDict
+
+from headwater.errors import Problem
+from headwater.quoting import fold
+
+Kind = Literal["source", "sql", "python", "sync", "export"]
+
+Template = list[Any]
+"""Text with holes. Each piece is a string, `{"var": name}`, or `{"files": [Template, ...]}` for a reader's paths."""
+
+
+class Statement(TypedDict):
+    text: Template
+    line: int | None  # where it starts in the user's file; unknown once translated from a dialect
+    file: NotRequired[str]  # set on a macro, which may live in another file than its caller
+
+
+class Program(TypedDict):
+    """The SQL of one transform, with all that it needs to run."""
+
+    macros: list[Statement]  # callees first
+    script: list[Statement]
+    query: Statement | None
+    created: dict[str, list[str]]  # output -> the table of `script` that holds it; any other output is `query`
+    schemas: list[list[str]]  # those that `script` creates tables in
+    tables: list[tuple[list[str], str]]  # a name as the SQL spells it -> its dataset
+    file_tables: list[tuple[list[str], str]]  # a name as the SQL spells it -> its path or glob
+    staged: bool  # the query's columns cannot be known without running it
+
+
+class Function(TypedDict):
+    """The code of one Python transform, as it was when scanned."""
+
+    module: str
+    name: str
+    modules: dict[str, tuple[str, str]]  # import name -> (file, source), for its own module and its helpers
+    returns: dict[str, Any] | None  # the declaration of the output that it returns
+    parameters: dict[str, dict[str, Any]]
+    seeded: list[str]  # the random generators that it seeds
+
+
+@dataclass(slots=True, eq=False)
+class Transform:
+    """One producer: a source, a SQL file or a Python function."""
+
+    id: str
+    kind: Kind
+    file: str
+    line: int | None
+    outputs: list[str]
+    inputs: dict[str, int | None] = field(default_factory=dict)  # dataset -> the line that reads it
+    code: str = ""  # the digest of its normalised code, with the macros and helpers that it reaches
+    libraries: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)  # paths and globs that it reads
+    sees_paths: bool = False  # its result can hold the full paths of those files
+    allow_empty: bool = False
+    always: str | None = None  # why it can never be passed over as fresh
+    external: bool = False  # all that it reads lies outside the project
+    timeout: float | None = None
+    retries: int | None = None
+    spec: Any = None  # what its runner needs: a Program, a Function or a source's settings
+    problems: list[Problem] = field(default_factory=list)
+    might_read: set[str] | Literal["anything"] | None = None  # for a broken file, whose inputs are unknown
+
+    @property
+    def target(self) -> str:
+        return self.outputs[0] if self.outputs else self.id
+
+    def problem(self, message: str, hint: str | None = None, line: int | None = None) -> None:
+        self.problems.append(Problem(message, hint, self.file, line or self.line))
+
+
+def dataset_of(name: str) -> str:
+    """A dataset's one spelling. Names ignore letter case, and `main` is the schema of those that have none."""
+    return fold(name).removeprefix("main.")
+
+
+def fill(template: Template, variables: dict[str, Any]) -> str:
+    """A path, with the values of its variables."""
+    return "".join(piece if isinstance(piece, str) else str(variables.get(piece["var"])) for piece in template)
+
+
+_UNDECLARED = {
+    "file": 'reads the undeclared file {what}{place}; declare it with File("{what}")',
+    "environment": 'reads the environment ({what}){place}; declare the value with Var("name")',
+    "network": "uses the network ({what}){place}; fetch the data with a sync, and read that as an Input",
+    "program": "runs a program ({what}){place}; give the program's result a transform of its own",
+    "clock": 'reads the clock ({what}){place}; pass the date in with Var("name")',
+    "module": "imports {what}, which is neither installed nor a plain import from transforms/",
+    "random": "draws random values with no seed ({what}){place}; give it a seed",
+}
+
+
+def undeclared(kind: str, what: str, place: str | None = None) -> str:
+    """Why a Python transform always runs, and how to make that stop."""
+    return _UNDECLARED.get(kind, _UNDECLARED["random"]).format(what=what, place=f" at {place}" if place else "")
