@@ -64,10 +64,22 @@ class Prepared:
     @contextmanager
     def at(self, statement: Statement) -> Iterator[str]:
         """The statement's text. An error within points at the user's file."""
+        text = self.text(statement)
         try:
-            yield self.text(statement)
+            yield text
         except duckdb.Error as error:
-            raise explain(error, statement.get("file", self._transform.file), statement["line"]) from None
+            file = statement.get("file", self._transform.file)
+            raise explain(self._located(error, text), file, statement["line"]) from None
+
+    def _located(self, error: duckdb.Error, text: str) -> duckdb.Error:
+        """An error from binding a relation has no position. Binding the same text as a statement gives one."""
+        if isinstance(error, duckdb.BinderException | duckdb.CatalogException) and "\nLINE " not in str(error):
+            try:
+                self._session.cursor.execute(f"EXPLAIN {text}")
+            except duckdb.Error as again:
+                if str(again).startswith(str(error)):
+                    return again
+        return error
 
     def execute(self, statement: Statement) -> None:
         with self.at(statement) as text:

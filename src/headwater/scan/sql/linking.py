@@ -57,7 +57,8 @@ class Linker:
     def _add_broken(self, file: str, facts: SqlFacts) -> None:
         problems = [Problem(message, hint, file, line) for message, hint, line in facts["faults"]]
         self._broken_macros.update(dict.fromkeys(facts["likely_macros"], problems))
-        outputs = facts["likely_outputs"] or ([] if facts["likely_macros"] else [name_of(file, self._settings)])
+        likely = facts["likely_outputs"] or ([] if facts["likely_macros"] else [""])
+        outputs = [name or name_of(file, self._settings) for name in likely]
         if outputs:
             outputs, words = list(dict.fromkeys(outputs)), set(facts["words"])
             self.transforms.append(Transform(file, "sql", file, 1, outputs, problems=problems, might_read=words))
@@ -135,10 +136,10 @@ class Linker:
             if function not in self._macros:
                 transform.always = f"reads from {function}(), which cannot be tracked"
             elif takes_tables:
-                names = [text.split(".") for text in given]
-                tables += [
-                    (n, None) for n in names if dataset_name(n) in datasets and dataset_name(n) not in transform.outputs
-                ]
+                for text in given:
+                    name = dataset_of(text)
+                    if (name in datasets or split_extension(text)[1]) and name not in transform.outputs:
+                        tables.append((text.split("."), None))
         for parts, line in tables:
             name, spelled = dataset_name(parts), ".".join(parts)
             if name not in datasets and ("/" in spelled or split_extension(spelled)[1]):

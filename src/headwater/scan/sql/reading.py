@@ -64,6 +64,7 @@ class Reader:
     def __init__(self, sql: str, parser: Parser, original: str | None = None) -> None:
         self.sql, self.parser = sql, parser
         self._original = original  # what the user wrote, where `sql` is its translation
+        self.functions: set[str] = set()  # all that the statements read so far call
 
     @property
     def is_original(self) -> bool:
@@ -144,6 +145,8 @@ class Reader:
 
         for node, local in scoped(root, outer):
             kind = node.get("type")
+            if "function_name" in node:
+                self.functions.add(node["function_name"])
             if kind == "BASE_TABLE":
                 add(node["qualified_name"]["path"], local)
                 if "alias" not in node:
@@ -171,7 +174,7 @@ class Reader:
                 elif function not in READERS and function not in _PURE:
                     given = [text for argument in arguments for text in _texts(argument, names=True) or ()]
                     names = reads.setdefault("table_functions", {}).setdefault(function, [])
-                    names += [text for text in given if fold(text) not in local]
+                    names += [".".join(name_parts(text)) for text in given if fold(text) not in local]
             elif kind == "SHOW_REF" and "query" not in node:
                 raise HeadwaterError("SHOW is no query", "`headwater ls` lists datasets", line=self.line(tokens[0]))
             if "sample" in node and not node["sample"].get("repeatable"):

@@ -12,8 +12,8 @@ from headwater.scan.facts import Fault, Macro, Part, Reads, SqlFacts
 from headwater.scan.sql import directives
 from headwater.scan.sql import tokens as lexer
 from headwater.scan.sql.linking import dataset_name
-from headwater.scan.sql.reading import Reader
-from headwater.scan.sql.syntax import Parser, Tree, walk
+from headwater.scan.sql.reading import Reader, name_parts
+from headwater.scan.sql.syntax import Parser, Tree
 from headwater.scan.sql.tokens import Token
 from headwater.transforms import Statement
 
@@ -42,8 +42,9 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
 
             translated, comments = translate(sql, dialect)
             found, faults = directives.read(comments)
-            facts = _Script(Reader(translated, parser, sql), faults).read(lexer.tokenize(translated))
-            facts["dialect"], facts["untranslated"] = dialect, _unknown_functions(facts, translated, parser)
+            reader = Reader(translated, parser, sql)
+            facts = _Script(reader, faults).read(lexer.tokenize(translated))
+            facts["dialect"], facts["untranslated"] = dialect, _unknown_functions(facts, reader)
     except HeadwaterError as error:
         faults.append((error.problem.message, error.problem.hint, error.problem.line or 1))
     if faults:
@@ -53,12 +54,11 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
     return facts
 
 
-def _unknown_functions(facts: SqlFacts, sql: str, parser: Parser) -> list[str]:
+def _unknown_functions(facts: SqlFacts, reader: Reader) -> list[str]:
     """sqlglot passes on a function that it does not know, as if DuckDB had it."""
-    trees = [parser.parse(sql[each[0].start : each[-1].end]) for each in lexer.statements(lexer.tokenize(sql))]
-    called = {node["function_name"] for tree in trees if tree for node in walk(tree.root) if "function_name" in node}
     spelled = {name for part in facts["parts"] for reads in part["reads"] for name in reads["calls"]}
-    return sorted((called & spelled) - parser.functions() - {"unnest"}) if called & spelled else []
+    called = reader.functions & spelled
+    return sorted(called - reader.parser.functions() - {"unnest"}) if called else []
 
 
 def _broken(tokens: list[Token], faults: list[Fault]) -> SqlFacts:
@@ -72,6 +72,8 @@ def _broken(tokens: list[Token], faults: list[Fault]) -> SqlFacts:
                 facts["likely_macros"].append(fold(parts[-1]))
             elif kind in ("table", "view") and not temporary:
                 facts["likely_outputs"].append(dataset_name(parts))
+    if any(statement[0].word in _QUERIES | {"with"} for statement in list(lexer.statements(code))[-1:]):
+        facts["likely_outputs"].append("")  # a bare query, which takes the file's name
     values = [fold(token.value) for token in code]
     facts["words"] = sorted({*values, *(word for value in values for word in re.findall(r"\w+", value))})
     return facts
@@ -228,6 +230,9 @@ class _Script:
             body, prefix = (body[1:], "") if body[0].word == "table" else (body, "SELECT ")
             trees.append(self._reader.parse(body, prefix) or prefix + self._reader.text(body))
         statement, reads = self._reader.read(tokens, trees, parameters)
+        defaults = [item[-1] for start in starts for item in lexer.split(tokens, start + 1) if len(item) > 1]
+        if names := [".".join(name_parts(token.value)) for token in defaults if token.kind == "string"]:
+            reads.setdefault("table_functions", {}).setdefault(name, []).extend(names)  # a default can name a table
         self._macros[name] = {"statement": statement, "reads": reads}
 
 

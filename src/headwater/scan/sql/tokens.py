@@ -23,6 +23,7 @@ _GRAMMAR = """all and as asc between by case cast conflict cross default delete 
 false from full group having ilike in inner insert intersect into is join left like limit not nothing null on or order
 outer over partition pivot qualify right select set table then true union unpivot update using values when where with"""
 _CASELESS = frozenset(_GRAMMAR.split())
+_HEAD = {"create", "drop", "exists", "function", "if", "macro", "not", "or", "replace", "temp", "temporary", "view"}
 
 
 class Token(NamedTuple):
@@ -108,9 +109,11 @@ def normalised(tokens: Sequence[Token]) -> list[str]:
     """The tokens without keyword case. After AS a keyword can be a column's name, so it keeps its case."""
     aliases = {index + 1 for index, token in enumerate(tokens) if token.word == "as"}
     calls = {index - 1 for index, token in enumerate(tokens) if token.text == "("}
+    head = next((index for index, token in enumerate(tokens) if token.word not in _HEAD), 0)
     return [
         token.word
         if token.word == "select"
+        or index < head
         or (index not in aliases and token.is_name and (token.word in _CASELESS or index in calls))
         else token.text
         for index, token in enumerate(tokens)
