@@ -13,7 +13,7 @@ import duckdb
 from headwater.errors import HeadwaterError, Refusal, StepError
 from headwater.plan.fingerprint import match_files
 from headwater.project.view import View
-from headwater.quoting import literal
+from headwater.quoting import file_list, literal
 from headwater.run.engine import Engine, Session, explain
 from headwater.run.sql import Prepared
 from headwater.scan import scan_query
@@ -78,9 +78,10 @@ class Reader:
     def _confine(self, paths: list[str]) -> None:
         """A SELECT can still call a function that writes a file, so it gets the files that it reads and no others."""
         engine = self.session.engine
-        files = ", ".join(map(literal, [*paths, *engine.opened]))
+        paths = [*paths, *engine.opened]
+        files = f"[{', '.join(map(literal, paths))}] || {file_list(paths)}"  # DuckDB checks the glob, then its match
         self.cursor.execute(
-            f"SET allowed_paths = [{files}]::VARCHAR[]; SET allowed_directories = [{literal(engine.scratch)}];"
+            f"SET allowed_paths = ({files})::VARCHAR[]; SET allowed_directories = [{literal(engine.scratch)}];"
             " SET enable_external_access = false"
         )
 

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import duckdb
@@ -37,9 +38,13 @@ class Engine:
             "python_enable_replacements": False,
             "temp_directory": self.aside(".spill"),
         }
-        if settings.memory_limit:
-            config["memory_limit"] = settings.memory_limit
         self.connection = duckdb.connect(config=config)
+        if settings.memory_limit:
+            try:
+                self.connection.execute(f"SET GLOBAL memory_limit = {literal(settings.memory_limit)}")
+            except duckdb.Error:
+                message = f"`{settings.memory_limit}` cannot be the `memory_limit`"
+                raise StepError(message, "write it like 500MB or 4GB", "headwater.toml") from None
         # These follow the machine unless pinned, and a plain SET would not reach a cursor.
         self.connection.execute(
             f"SET GLOBAL TimeZone = {literal(settings.timezone)}; SET GLOBAL Calendar = 'gregorian'"
@@ -110,13 +115,25 @@ class Session:
         paths = [[self._catalog, *parts[: count + 1]] for count in range(len(parts))]
         return [f"CREATE SCHEMA IF NOT EXISTS {qualified(path)}" for path in paths]
 
+    def relation(self, query: str) -> duckdb.DuckDBPyRelation:
+        """Bind a query. A relation's error has no line, so DESCRIBE raises it again with one."""
+        try:
+            return self.cursor.sql(query)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            self.cursor.execute(f"DESCRIBE {query}")
+            raise
+
     def write(self, query: str, collated: bool = False) -> Written:
-        relation = self.cursor.sql(query)
+        relation = self.relation(query)
         columns = parquet.columns_of(relation)
         for position, name in parquet.collations(self.cursor, query, len(columns)).items() if collated else ():
             columns[position] = [*columns[position], name]
         path = self.engine.aside(".parquet")
-        counts = self.cursor.execute(parquet.copy_statement(query, path, columns, relation.types)).fetchall()
+        copy = partial(parquet.copy_statement, query, path, columns, relation.types)
+        try:
+            counts = self.cursor.execute(copy()).fetchall()
+        except duckdb.OutOfMemoryException:  # the row groups being written cannot spill
+            counts = self.cursor.execute(copy(small_groups=True)).fetchall()
         return Written(path, columns, counts[0][0])
 
     def interrupt(self) -> None:

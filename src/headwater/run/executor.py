@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from headwater import clock
-from headwater.errors import StepError
+from headwater.errors import Refusal, StepError
 from headwater.plan import Plan, Rebuilder
 from headwater.quoting import counted
 from headwater.run.job import Job
@@ -35,6 +35,10 @@ class Options:
     started_by: str | None = None
     commit: str | None = None
     on_change: Callable[[Build], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise Refusal(f"`jobs` is {self.jobs}, so nothing could run", "give 1 or more")
 
 
 class Outcome(NamedTuple):

@@ -124,6 +124,11 @@ class Builds:
     def close(self, batch: str, why: str) -> None:
         """End a batch. `why` is the error of any build that is not over."""
         self._catalog.rows(
+            "INSERT INTO logs SELECT id, (SELECT coalesce(max(number), 0) + 1 FROM logs WHERE build = b.id), ?, ?"
+            " FROM builds b WHERE batch = ? AND status IN ('PENDING', 'RUNNING')",
+            [clock.now(), why, batch],
+        )
+        self._catalog.rows(
             "UPDATE builds SET status = iif(status = 'RUNNING', 'FAILED', 'CANCELLED'), error = ?, finished = ?"
             " WHERE batch = ? AND status IN ('PENDING', 'RUNNING')",
             [why, clock.now(), batch],

@@ -53,7 +53,9 @@ def collations(cursor: DuckDBPyConnection, query: str, count: int) -> dict[int, 
     return {int(at): name for at, name in re.findall(r"[( ]c(\d+) VARCHAR COLLATE ([^,)]+)", definition)}
 
 
-def copy_statement(query: str, path: str, columns: Sequence[Column], types: Sequence[DuckDBPyType]) -> str:
+def copy_statement(
+    query: str, path: str, columns: Sequence[Column], types: Sequence[DuckDBPyType], small_groups: bool = False
+) -> str:
     """SQL that writes the rows of `query` and answers their count. The query's lines keep their numbers."""
     casts = [
         f"CAST({identifier(name)} AS {_stored_type(logical)}) AS {identifier(name)}"
@@ -62,7 +64,7 @@ def copy_statement(query: str, path: str, columns: Sequence[Column], types: Sequ
     ]
     if casts:
         query = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({query}\n)"
-    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS})"
+    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{', ROW_GROUP_SIZE 8192' if small_groups else ''})"
 
 
 def scan(paths: Sequence[str]) -> str:
