@@ -41,9 +41,13 @@ _SYSTEM = (
 _NETWORK = {"socket.connect", "socket.sendto", "socket.getaddrinfo"}
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"}
 _NATIVE_READERS = re.compile(r"(read|scan|open)_\w+|dataset|memory_map|input_stream|ParquetFile|ParquetDataset|ORCFile")
+_CHANGES_ENGINE = re.compile(
+    r"(?i)(^|;)\s*((RE)?SET\s+(?!enable_progress_bar|python_enable_replacements)|ATTACH\b(?!.*__step_)|PRAGMA|LOAD)"
+    r"|\bmemory\.|\bSECRET\b"
+)
 _NATIVE = {
     "polars",
-    *(f"pyarrow{each}" for each in ("", ".csv", ".dataset", ".feather", ".ipc", ".json", ".orc", ".parquet")),
+    *(f"pyarrow{each}" for each in ("", ".csv", ".dataset", ".feather", ".fs", ".ipc", ".json", ".orc", ".parquet")),
 }
 
 
@@ -54,28 +58,37 @@ class Audit:
         self._active = False
         self.undeclared: str | None = None
         self._allowed: set[str] = set()  # its declared files, and all that it has itself created
-        self._databases: list[duckdb.DuckDBPyConnection] = []
+        self.changed_engine = False  # the step set or attached something that all of the engine's cursors share
+        self._databases: dict[int, tuple[duckdb.DuckDBPyConnection, duckdb.DuckDBPyConnection]] = {}
         self._states: dict[str, Any] = {}
         sys.addaudithook(self._on_event)
         sys.meta_path.insert(0, self)
         self._wrap(os, "stat", self._on_stat)
         self._wrap(os, "lstat", self._on_stat)
+        self._wrap(os, "access", self._on_stat)
+        self._wrap(duckdb.DuckDBPyConnection, "close", self._on_close)
+        self._wrap(duckdb.DuckDBPyConnection, "__exit__", self._on_close)
         self._wrap(type(os.environ), "__getitem__", self._on_environment)
         self._wrap_connect()
         self._keep_log(engine.connection)
 
     @contextmanager
-    def watching(self, call: Call, cursor: duckdb.DuckDBPyConnection) -> Iterator[None]:
-        self.undeclared, self._databases = None, [cursor]
+    def watching(self, call: Call) -> Iterator[None]:
+        self.undeclared, self._databases = None, {}
         self._allowed = {path for found in call.matches.values() for path in found.values()}
+        for pattern, found in call.matches.items():  # a reader may be given the declared glob itself
+            if all(os.path.abspath(name) == path for name, path in found.items()):
+                self._allowed.add(os.path.abspath(pattern))
         self._states = self._random_states()
         self._active = True
         try:
             yield
         finally:
             self._active = False
-        for database in self._databases:
-            self._read_log(database)
+        self.changed_engine = any(map(_CHANGES_ENGINE.search, self._read_log(self._engine.connection)))
+        for _, cursor in self._databases.values():
+            self._read_log(cursor)
+        self._databases = {}
         for name, state in self._random_states().items():
             if name not in call.function["seeded"] and state != self._states.get(name, state):
                 self._note("random", name)
@@ -163,6 +176,22 @@ class Audit:
         if frame and frame.f_code.co_filename in self._modules.files:
             self._note("environment", str(name))
 
+    def _on_close(self, connection: object, *_: Any) -> None:
+        """A database's log goes with it."""
+        if entry := self._databases.pop(id(connection), None):
+            self._read_log(entry[1])
+
+    def _on_polars_sql(self, _: object, query: str = "", **options: Any) -> None:
+        self._on_file(re.findall(r"(?i)\bread_\w+\s*\(\s*'([^']*)'", query))
+
+    def _watched_filesystem(self, native: Any) -> type:
+        """A native class cannot be patched, so a subclass stands in, and takes the native instances for its own."""
+        kind = type("StandIn", (type,), {"__instancecheck__": lambda _, value: isinstance(value, native)})
+        watched: type = kind(native.__name__, (native,), {})
+        for name in ("open_input_file", "open_input_stream"):
+            self._wrap(watched, name, lambda _, *given, **options: self._on_reader(*given, **options))
+        return watched
+
     def _on_reader(self, *arguments: Any, **options: Any) -> None:
         sources = [options[key] for key in ("source", "input_file", "path", "where", "uri") if key in options]
         for source in [*arguments[:1], *sources]:
@@ -196,6 +225,10 @@ class Audit:
         if module.__name__ == "numpy.random":
             self._states = self._random_states() | self._states
             return
+        if module.__name__ == "pyarrow.fs":
+            vars(module)["LocalFileSystem"] = self._watched_filesystem(module.LocalFileSystem)
+        elif module.__name__ == "polars":
+            self._wrap(module.SQLContext, "execute", self._on_polars_sql)
         for name, value in list(vars(module).items()):
             if _NATIVE_READERS.fullmatch(name) and callable(value):
                 if name.startswith("read_database"):
@@ -215,7 +248,7 @@ class Audit:
             connection = connect(database, *arguments, **options)
             if self._active and database != ":default:":
                 self._keep_log(connection)
-                self._databases.append(connection.cursor())
+                self._databases[id(connection)] = connection, connection.cursor()
             return connection
 
         duckdb.connect = watched
@@ -223,12 +256,14 @@ class Audit:
     def _keep_log(self, connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute("CALL enable_logging(['FileSystem', 'QueryLog'])")
 
-    def _read_log(self, database: duckdb.DuckDBPyConnection) -> None:
+    def _read_log(self, database: duckdb.DuckDBPyConnection) -> list[str]:
+        """Note what the database has read, and answer the statements that it ran."""
         try:
             entries = database.execute(_LOG).fetchall()
             database.execute("CALL truncate_duckdb_logs()")
         except duckdb.Error:
-            return self._note("file", "that a closed DuckDB connection may have read")
+            self.undeclared = self.undeclared or "uses a DuckDB connection whose log cannot be read; leave logging on"
+            return []
         for kind, message in entries:
             if kind == "QueryLog":
                 tokens = tokenize(message)
@@ -245,7 +280,7 @@ class Audit:
                         self._allowed.add(os.path.abspath(entry["path"]))
                     else:
                         self._on_file(entry["path"])
-        return None
+        return [message for kind, message in entries if kind == "QueryLog"]
 
 
 _LOG = """

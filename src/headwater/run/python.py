@@ -42,6 +42,7 @@ class Answer:
     outputs: dict[str, Written]
     undeclared: str | None = None
     problem: Problem | None = None
+    spent: bool = False  # the step changed its process in a way that the next must not inherit
 
 
 class Worker:
@@ -129,7 +130,7 @@ class Workers:
         try:
             with job.attempt.interruptible(worker.kill):
                 answer = worker.call(call, job.attempt.log)
-            healthy = not answer.problem and not job.attempt.stopped.is_set()
+            healthy = not answer.problem and not answer.spent and not job.attempt.stopped.is_set()
             return answer
         finally:
             if healthy:

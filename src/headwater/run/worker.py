@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import decimal
 import faulthandler
 import fcntl
+import logging
 import os
+import re
 import signal
 import sys
+import threading
 import traceback
+import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import duckdb
@@ -24,6 +30,12 @@ from headwater.run.python import Answer, Call
 from headwater.store import Store, parquet
 from headwater.tables import Table, as_relation
 from headwater.transforms import dataset_of
+
+# Options of a library outlive the step that sets them, and no library has one way to take them back.
+_SETS_OPTIONS = re.compile(
+    r"\b(set_option|Config\b|setlocale|seterr|set_printoptions|set_config|set_random_seed|enable_string_cache|tzset"
+    r"|setrecursionlimit|create_function|field_size_limit|rcParams|options\.\w+\.)"
+)
 
 
 class Writer:
@@ -48,6 +60,8 @@ class Step:
         declared = getattr(function, "declared", None)
         if declared and {name: each.as_dict() for name, each in declared.parameters.items()} != spec["parameters"]:
             raise StepError("the declarations change as the module runs", "build them from constants alone")
+        if declared and (declared.returns and declared.returns.as_dict()) != spec["returns"]:
+            raise StepError("the Output changes as the module runs", "build it from constants alone")
         result = function(**arguments)
         if spec["returns"]:
             self.write(dataset_of(spec["returns"]["name"]), result)
@@ -69,11 +83,20 @@ class Step:
         paths = [Path(path) for path in found.values()]
         return paths if is_glob(name) and os.path.normpath(name) not in found else next(iter(paths), None)
 
+    def _may_collate(self) -> bool:
+        inherited = any(len(column) > 2 for version in self._call.inputs.values() for column in version.columns)
+        return inherited or any("collat" in source.lower() for _, source in self._call.function["modules"].values())
+
     def write(self, name: str, table: Any) -> None:
         if name in self.outputs:
             raise StepError(f"the output `{name}` was written twice", "combine the parts, and write once")
-        relation = as_relation(table, self._session.cursor)
+        # An Arrow stream may be drawing on the step's cursor, which runs one query at a time.
+        relation = as_relation(table, self._session.cursor.cursor())
         columns = parquet.columns_of(relation)
+        if self._may_collate():
+            owner: Any = SimpleNamespace(execute=lambda sql: relation.query("__output", sql))
+            for position, collation in parquet.collations(owner, "FROM __output", len(columns)).items():
+                columns[position] = [*columns[position], collation]
         path = self._session.engine.aside(".parquet")
         # The relation may belong to a connection that the user opened, so it does its own writing.
         statement = parquet.copy_statement("FROM __output", path, columns, relation.types)
@@ -84,19 +107,24 @@ class Step:
 
 def _run(call: Call, engine: Engine, audit: Audit, modules: UserModules) -> Answer:
     folder, environment = os.getcwd(), dict(os.environ)
+    handlers, level, threads = logging.root.handlers[:], logging.root.level, threading.active_count()
     with engine.session() as session, modules.serving(call.function["modules"]):
         session.is_spent = True
         session.cursor.execute("SET python_enable_replacements = true")  # so that duckdb.sql("FROM frame") works
         duckdb.set_default_connection(session.cursor)
         step = Step(call, session)
         try:
-            with audit.watching(call, session.cursor):
+            with warnings.catch_warnings(), decimal.localcontext(), audit.watching(call):
                 step.run(modules)
-            return Answer(step.outputs, audit.undeclared)
+            configured = any(_SETS_OPTIONS.search(source) for _, source in call.function["modules"].values())
+            spent = configured or audit.changed_engine or threading.active_count() > threads
+            return Answer(step.outputs, audit.undeclared, spent=spent)
         except BaseException as error:
             return Answer({}, problem=_report(error, modules))
         finally:
             os.chdir(folder)
+            logging.root.handlers[:] = handlers
+            logging.root.setLevel(level)
             sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
             if os.environ != environment:
                 os.environ.clear()

@@ -16,7 +16,8 @@ _BY_NAME = {
     "environment": r"os\.(environb?|getenvb?|getlogin|getpid|uname|path\.expandvars)(\..*)?|getpass\..*|platform\..*"
     r"|socket\.gethostname|dotenv\..*",
     "network": r"(requests|httpx|aiohttp|urllib3|boto3|ftplib|smtplib|paramiko|psycopg2?|pymysql|pymongo)\..*"
-    r"|urllib\.request\..*|http\.client\..*|socket\.(socket|create_connection)",
+    r"|urllib\.request\..*|http\.client\..*|socket\.(socket|create_connection)"
+    r"|pyarrow\.fs\.(S3|Gcs|Azure|Hadoop)FileSystem|pyarrow\.flight\..*|(adbc_driver_\w+|connectorx|pyodbc|grpc)\..*",
     "program": r"subprocess\.(run|call|check_call|check_output|Popen|getoutput)|os\.(system|popen)",
     "entropy": r"uuid\.uuid[1467]|secrets\..*|os\.(urandom|getrandom)|random\.SystemRandom",
 }
@@ -75,7 +76,7 @@ def _of_call(call: ast.Call, name: str, names: Names) -> tuple[str, str] | None:
         return "clock", name or last
     if not name and last in ("sample", "shuffle") and not _has_seed(call, ("seed", "random_state")):
         # A seeded generator's own methods take the population; a frame's take a count or nothing.
-        if last == "sample" and len(call.args) > 1:
+        if last == "sample" and (len(call.args) > 1 or any(each.arg == "k" for each in call.keywords)):
             return None
         return None if last == "shuffle" and call.args else ("frame", f".{last}()")
     if _READER.fullmatch(last) and (name or last == "open") and texts and texts[0]:

@@ -39,6 +39,7 @@ def _read(module: ast.Module, keep_docstrings: bool, facts: PythonFacts) -> None
             documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
             if documented and ast.get_docstring(node, clean=False) is not None:  # type: ignore[arg-type]
                 del node.body[0]  # type: ignore[attr-defined]
+        module.body = [s for s in module.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
     names = Names(module)
     for statement in module.body:
         if isinstance(statement, ast.FunctionDef):

@@ -13,6 +13,19 @@ from headwater.errors import HeadwaterError
 DECLARATIONS = {kind.__name__: kind for kind in declarations.Declaration.__subclasses__()}
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _CONVERSIONS = {-1: lambda value: value, ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_MUTATORS = {
+    "append",
+    "extend",
+    "insert",
+    "pop",
+    "popitem",
+    "remove",
+    "clear",
+    "sort",
+    "reverse",
+    "update",
+    "setdefault",
+}
 _MAX_SIZE = 100_000  # of a constant: a few lines that each double the last could fill the memory
 
 
@@ -40,8 +53,9 @@ class Names:
                     for name in [*DECLARATIONS, "transform"] if everything else [alias.name]:
                         self.aliases[alias.asname or name] = f"{'.' * node.level}{node.module or ''}.{name}"
         self.defined = _assignments(module)
+        changed = _changed_in_place(module)
         for statement in module.body:
-            if (named := assignment(statement)) and self.defined[named[0]] == 1:
+            if (named := assignment(statement)) and self.defined[named[0]] == 1 and named[0] not in changed:
                 try:
                     self.constants[named[0]] = self.evaluate(named[1])
                 except HeadwaterError:
@@ -119,6 +133,24 @@ def assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
         case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
             return name, value
     return None
+
+
+def _changed_in_place(module: ast.Module) -> set[str]:
+    """A list or dict that is edited after its assignment is no constant."""
+    changed = set()
+    for node in ast.walk(module):
+        match node:
+            case ast.Subscript(owner, _, ast.Store() | ast.Del()):
+                pass
+            case ast.Attribute(owner, method) if method in _MUTATORS:
+                pass
+            case _:
+                continue
+        while isinstance(owner, ast.Subscript):
+            owner = owner.value
+        if isinstance(owner, ast.Name):
+            changed.add(owner.id)
+    return changed
 
 
 def _assignments(module: ast.Module) -> Counter[str]:
