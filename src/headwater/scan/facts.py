@@ -18,6 +18,7 @@ class Reads(TypedDict):
     variables: NotRequired[dict[str, int | None]]
     files: NotRequired[list[Template]]
     table_functions: NotRequired[dict[str, list[str]]]  # those not built in, with the names that they are given
+    strings: NotRequired[dict[str, list[str]]]  # by function, the strings given to it that could name a table
     takes_tables: NotRequired[bool]  # a macro that is told by its caller which table to read
     always: NotRequired[str]
     sees_paths: NotRequired[bool]

@@ -132,14 +132,16 @@ class Linker:
         for name, line in reads.get("variables", {}).items():
             use_variable(transform, name, line if own else None, self._settings)
         tables = list(reads["tables"])
-        for function, given in reads.get("table_functions", {}).items():
+        calls = list(reads.get("table_functions", {}).items())
+        calls += [call for call in reads.get("strings", {}).items() if call[0] in self._macros]
+        for function, given in calls:
             if function not in self._macros:
                 transform.always = f"reads from {function}(), which cannot be tracked"
             elif takes_tables:
                 for text in given:
                     name = dataset_of(text)
                     if (name in datasets or split_extension(text)[1]) and name not in transform.outputs:
-                        tables.append((text.split("."), None))
+                        tables += [] if (table := (text.split("."), None)) in tables else [table]
         for parts, line in tables:
             name, spelled = dataset_name(parts), ".".join(parts)
             if name not in datasets and ("/" in spelled or split_extension(spelled)[1]):

@@ -37,6 +37,7 @@ READERS = _NAMING_READERS | {
 }
 _PURE = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "test_all_types", "unnest"}
 _BY_NAME = {"histogram", "histogram_values", "query_table"}
+_NAME = re.compile(r"[\w.]+")
 _BEFORE_A_TABLE = {"from", "join", ",", "(", "lateral", "using", "pivot", "unpivot"}
 
 
@@ -147,6 +148,10 @@ class Reader:
             kind = node.get("type")
             if "function_name" in node:
                 self.functions.add(node["function_name"])
+                constants = [each["expression"] for each in node.get("arguments", ())]
+                for text in (text for each in constants for text in _texts(each, names=False) or ()):
+                    if _NAME.fullmatch(text) and fold(text) not in local:
+                        reads.setdefault("strings", {}).setdefault(fold(node["function_name"]), []).append(text)
             if kind == "BASE_TABLE":
                 add(node["qualified_name"]["path"], local)
                 if "alias" not in node:

@@ -29,6 +29,7 @@ def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
             if command := tree.find(exp.Command):
                 raise HeadwaterError(f"cannot translate this {command.name.upper()} statement from {dialect}", hint)
             if not isinstance(tree, exp.Semicolon):
+                _keep_integer_division(tree)
                 texts.append(tree.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE))
     except ParseError as error:
         first: Any = error.errors[0] if error.errors else {"description": error, "line": None}
@@ -40,6 +41,16 @@ def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
         position = max(position, sql.find(comment, position))
         comments.append((comment, sql.count("\n", 0, position) + 1))
     return ";\n".join(texts), comments
+
+
+def _keep_integer_division(tree: Any) -> None:
+    """7 / 2 is 3 in PostgreSQL and its kin, and sqlglot leaves it to be 3.5. DuckDB's `//` truncates only integers.
+
+    PostgreSQL's sum(bigint) and extract() give numerics where DuckDB's give integers, so those keep their fraction.
+    """
+    for node in reversed(list(tree.find_all(exp.Div))):
+        if node.args.get("typed") and not node.find(exp.Sum, exp.Extract):
+            node.replace(exp.IntDiv(this=node.this, expression=node.expression))
 
 
 def as_plain_select(sql: str) -> str:
