@@ -66,9 +66,9 @@ def test_bad_limits_are_refused(ws):
 
 
 def test_sql_spills_past_the_memory_limit(ws):
-    ws.settings('memory_limit = "200MB"')
-    ws.sql(a="SELECT repeat('x', 100) || range AS x FROM range(3000000) ORDER BY hash(range)")
-    assert [build.rows for build in ws.project.build().builds] == [3_000_000]
+    ws.settings('memory_limit = "100MB"')
+    ws.sql(a="SELECT repeat('x', 100) || range AS x FROM range(1500000) ORDER BY hash(range)")
+    assert [build.rows for build in ws.project.build().builds] == [1_500_000]
 
 
 @pytest.mark.parametrize(("keep_going", "other"), [(False, "CANCELLED"), (True, "SUCCESS")])

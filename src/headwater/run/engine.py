@@ -18,6 +18,8 @@ from headwater.errors import StepError
 from headwater.quoting import literal, qualified
 from headwater.store import Column, Store, Version, parquet
 
+_BYTES_PER_THREAD = 125_000_000  # with less, a sort may run out of memory rather than spill
+
 
 class Written(NamedTuple):
     """A table in scratch space."""
@@ -42,6 +44,8 @@ class Engine:
         if settings.memory_limit:
             try:
                 self.connection.execute(f"SET GLOBAL memory_limit = {literal(settings.memory_limit)}")
+                fit = f"parse_formatted_bytes(current_setting('memory_limit')) // {_BYTES_PER_THREAD}"
+                self.connection.execute(f"SET GLOBAL threads = greatest(1, least(current_setting('threads'), {fit}))")
             except duckdb.Error:
                 message = f"`{settings.memory_limit}` cannot be the `memory_limit`"
                 raise StepError(message, "write it like 500MB or 4GB", "headwater.toml") from None
