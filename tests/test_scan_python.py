@@ -99,3 +99,12 @@ def test_a_library_version_is_part_of_the_code(ws, tmp_path_factory, monkeypatch
     assert ws.build() == set()
     info.rename(site / "gadget-2.0.dist-info")
     assert set(ws.plan()) == {"a"}
+
+
+def test_helpers_that_trade_contents_are_an_edit(ws):
+    ws.csv(t="n\n1\n")
+    ws.python(one="X = 1", two="X = 2", a=step("a", "one.X - two.X", "import one, two"))
+    ws.build()
+    ws.python(one="X = 2", two="X = 1")
+    assert ws.build() == {"a"}
+    assert ws.rows("a") == [(1,)]

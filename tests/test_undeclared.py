@@ -57,6 +57,7 @@ UNDECLARED = {
     "numpy_generator": ("np.random.default_rng().random()", "random"),
     "pandas_sample": ("t.pandas().sample(1)", "seed"),
     "polars_sample": ("t.polars().sample(1)", "seed"),
+    "other_seed": ("np.random.seed(1); t.polars().sample(1)", "seed"),
     "computed_import": ("importlib.import_module('hel' + 'per')", "helper"),
 }
 DECLARED = {

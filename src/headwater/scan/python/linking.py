@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 from headwater import digests
 from headwater.config import Settings
@@ -160,7 +161,8 @@ class Modules:
                 "function": declared["function"],
                 "own": [unit["digest"] for unit in self._files[file][0]["units"] if id(unit) in own],
                 "helpers": sorted(
-                    [unit["digest"] for unit in self._files[each][0]["units"]] for each in helpers.values()
+                    [name, *(unit["digest"] for unit in self._files[each][0]["units"])]
+                    for name, each in helpers.items()
                 ),
                 "declared": [(parameter, each["declares"], each["name"]) for parameter, each in declarations.items()],
                 "place": file if {"__file__", "__name__"} & words else None,
@@ -176,7 +178,7 @@ class Modules:
         elif transform.external:
             transform.always = "has no input"
         else:
-            transform.always = _first_effect(reached, seeded, transform)
+            transform.always = _first_effect(reached, seeded, words, transform)
         spec: Function = {
             "module": module,
             "name": declared["function"],
@@ -204,11 +206,18 @@ def _reach(function: str, closure: _Closure) -> tuple[list[tuple[str, Unit]], se
     return reached, words
 
 
-def _first_effect(reached: list[tuple[str, Unit]], seeded: set[str], transform: Transform) -> str | None:
+def _first_effect(
+    reached: list[tuple[str, Unit]], seeded: set[str], words: set[str], transform: Transform
+) -> str | None:
     declared = {os.path.normpath(path) for path in transform.files}
+    # A frame's .sample() draws from its library's generator, and Polars does not use numpy's.
+    frames_seeded = ("polars" if words & {"polars", "pl"} else "numpy.random") in seeded
     for file, unit in reached:
         for kind, what, line in unit["effects"]:
-            covered = kind in seeded or (kind == "frame" and seeded - {"random"})
-            if not covered and not (kind == "file" and os.path.normpath(what) in declared):
+            covered = kind in seeded or (kind == "frame" and frames_seeded)
+            if kind == "file":  # a glob matches loosely here; the audit of the running step is exact
+                path = os.path.normpath(what)
+                covered = path in declared or any(fnmatchcase(path, pattern) for pattern in declared)
+            if not covered:
                 return undeclared(kind, what, f"{file}:{line}")
     return None
