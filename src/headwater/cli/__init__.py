@@ -26,6 +26,10 @@ _COMMANDS = {
     "build": "building",
     "propagate": "building",
     "builds": "builds",
+    "branch": "branches",
+    "promote": "branches",
+    "rollback": "branches",
+    "gc": "branches",
     "completion": "looking",
 }
 

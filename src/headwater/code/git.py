@@ -87,6 +87,18 @@ class Repository:
     def commit(self, ref: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
+    def merge_base(self, commit: str | None, other: str) -> str | None:
+        """None where git cannot say: in a shallow clone, or for a commit that it no longer has."""
+        return self.ask("merge-base", commit, other) if commit and self.commit(commit) else None
+
+    def differs(self, commit: str, other: str | None) -> bool:
+        """Whether the project's tracked files differ between two commits, or without `other`, from the working tree."""
+        commits = [commit, other] if other else [commit]
+        return (
+            self.ask("--literal-pathspecs", "diff", "--quiet", "--no-ext-diff", *commits, "--", self.prefix or ".")
+            is None
+        )
+
     @cached_property
     def main_worktree(self) -> str | None:
         """From a linked worktree, the main one; for a bare repository, a folder inside it."""
@@ -111,7 +123,11 @@ class Repository:
 
         tree = self.ask("rev-parse", "--verify", "--quiet", f"{commit}:{folder}")
         target = os.path.join(into, tree or "empty")
-        if not os.path.isdir(target):
+        try:
+            os.utime(target)  # gc removes those that are not used
+        except PermissionError:
+            pass
+        except FileNotFoundError:
             os.makedirs(into, exist_ok=True)
             aside = tempfile.mkdtemp(dir=into)
             try:

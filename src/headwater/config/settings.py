@@ -40,6 +40,7 @@ class Settings(_Table):
     memory_limit: str | None = None
     timeout: Duration = "1h"
     retries: int = 0
+    retention: Duration = "7d"
     vars: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
 

@@ -75,6 +75,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "header_row": (lambda row: row >= 0, "the header's row, counted from 1, or 0 if there is none"),
     "jobs": (lambda jobs: jobs > 0, "a count of 1 or more"),
     "memory_limit": (lambda size: re.fullmatch(r"(?i)\d+(\.\d+)? ?[KMGT]i?B", size), 'a size such as "4GB"'),
+    "retention": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 12h or 30d"),
     "retries": (lambda count: count >= 0, "a count of 0 or more"),
     "separator": (lambda mark: len(mark) == 1 and mark not in '"\r\n', 'one character, such as ";" or "\\t"'),
     "timeout": (clock.seconds, "a duration such as 30s, 10m or 2h"),

@@ -14,6 +14,7 @@ from headwater.errors import StepError
 from headwater.formats import split_extension
 from headwater.quoting import counted, listed
 from headwater.store import Recipe, Version
+from headwater.store.versions import logic
 from headwater.transforms import Transform
 
 SCHEME = 1
@@ -49,10 +50,18 @@ def recipe_of(
         "scheme": SCHEME,
         "code": transform.code,
         "setup": setup,
-        "variables": {name: digests.of_value(repr(value)) for name, value in transform.variables.items()},
+        "variables": variables_of(transform),
         "files": {name: contents.digest(path) for name, path in paths.items()},
         "inputs": {name: version.digest if version else None for name, version in inputs.items()},
     }
+
+
+def variables_of(transform: Transform) -> dict[str, str]:
+    return {name: digests.of_value(repr(value)) for name, value in transform.variables.items()}
+
+
+def logic_of(transform: Transform) -> str:
+    return logic(transform.code, variables_of(transform))
 
 
 def fingerprint(transform: Transform, recipe: Recipe) -> str:

@@ -51,7 +51,7 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
         problems += loose_problems
     if problems:
         raise Refusal.of(sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0)))
-    rebuilder.named = set(selection.named)
+    rebuilder.named = set(selection.named if request.by_name else ())
     rebuilder.forced = set(selection.wanted) if request.force else set()
 
     plan = Plan(branch)

@@ -11,7 +11,7 @@ from headwater.code.tree import Tree
 from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.graph import Graph
-from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of
+from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of, variables_of
 from headwater.quoting import listed
 from headwater.store import TRUNK, Recipe, Store, Version
 from headwater.transforms import Transform
@@ -68,10 +68,9 @@ class Rebuilder:
         verdict = Verdict("run", "", matches=matches, recipe=recipe, fingerprint=fingerprint(transform, recipe))
         self._decide(transform, verdict, present)
         if present and verdict.action != "skip" and self._is_pinned(transform, present, matches):
-            newer = (
-                f"`{transform.target}` is pinned at the fork, and newer data waits: `headwater branch rebase` takes it"
-            )
-            return Verdict("skip", "pinned", present, note=None if transform in self.forced else newer)
+            newer = f"`{transform.target}` is pinned at the fork, and newer data waits: name it as a target to load it"
+            is_newer = present[0].fingerprint != verdict.fingerprint
+            return Verdict("skip", "pinned", present, note=newer if is_newer else None)
         return verdict
 
     def _decide(self, transform: Transform, verdict: Verdict, present: list[Version]) -> None:
@@ -130,12 +129,12 @@ class Rebuilder:
         for name in transform.outputs:
             pointer = self.pointers[name]
             # The trunk's hold shows through on a branch, until the branch sets out to mend the transform.
-            if pointer.held is not None and (pointer.own or (not asked and pointer.held == transform.code)):
+            if pointer.held or (not asked and pointer.held_on_trunk == transform.code):
                 note = f"`{name}` is held by a rollback: `headwater rollback {name} --release` lets it build"
                 return Verdict("skip", "held", present, note)
-        if self.branch != TRUNK and transform.external and not asked and present[0].recipe["code"] == transform.code:
-            recipe = recipe_of(transform, {}, {}, self.contents, self.settings)
-            if recipe["variables"] == present[0].recipe["variables"]:
+        if self.branch != TRUNK and transform.external and not asked:
+            recipe = present[0].recipe
+            if (recipe["code"], recipe["variables"]) == (transform.code, variables_of(transform)):
                 note = f"`{transform.target}` keeps its version off the trunk: name it as a target to run it"
                 return Verdict("skip", "kept", present, note)
         return None

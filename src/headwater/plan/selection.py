@@ -20,6 +20,7 @@ class Request:
     root: str | None = None  # set to propagate from it
     target_only: bool = False
     force: bool = False
+    by_name: bool = True  # the user named the targets, which lets a kept or pinned one run
 
 
 @dataclass

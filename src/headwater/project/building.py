@@ -23,6 +23,7 @@ class PlanOptions(TypedDict, total=False):
 
 class BuildOptions(PlanOptions, total=False):
     keep_going: bool
+    atomic: bool  # publish the whole batch in one step, or nothing
     jobs: int | None
     background: bool  # hand the batch back at once
     check: bool  # raise BuildFailed if a build fails; the default
@@ -67,6 +68,7 @@ def build(look: Callable[[], View], request: Request, options: BuildOptions) -> 
                 options.get("started_by"),
                 view.commit,
                 options.get("on_change"),
+                options.get("atomic", False),
             ),
         )
         try:

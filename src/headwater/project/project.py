@@ -3,23 +3,27 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 from headwater.config import find_root
-from headwater.errors import Problem
+from headwater.errors import Problem, Refusal
 from headwater.graph import Direction
 from headwater.plan import Plan, Request
 from headwater.project import building
 from headwater.project.batches import Batch, Builds
 from headwater.project.building import BuildOptions, PlanOptions
 from headwater.project.view import View, home_of
-from headwater.store import Store
+from headwater.store import Store, Version
 from headwater.transforms import dataset_of
 
 if TYPE_CHECKING:
     from headwater.graph.lineage import Lineage
+    from headwater.project.branching import Branches
     from headwater.project.datasets import Dataset
+    from headwater.project.merging import Merge
     from headwater.project.reading import Reader
+    from headwater.store.collection import Collected
     from headwater.tables import Table
 
 Variables = Mapping[str, Any] | None
@@ -103,6 +107,32 @@ class Project:
     def _build(self, request: Request, options: BuildOptions) -> Batch:
         building.refuse_unknown(options, BuildOptions)
         return building.build(lambda: self.view(options.get("branch"), options.get("vars")), request, options)
+
+    @cached_property
+    def branches(self) -> Branches:
+        from headwater.project.branching import Branches
+
+        return Branches(self.root, self.store)
+
+    def promote(self, name: str, source: str) -> Merge:
+        """Merge one dataset from the branch `source` into the trunk."""
+        return self.branches.promote(name, source)
+
+    def rollback(
+        self, name: str, *, to: int | None = None, release: bool = False, branch: str | None = None
+    ) -> Version:
+        """Move a dataset back to its previous version, or to the version `to`, and hold it there until `release`."""
+        from headwater.project import rollback
+
+        view, name = self.view(branch), dataset_of(name)
+        if release and to is not None:
+            raise Refusal("a release moves no pointer", "give --to or --release, not both")
+        return rollback.release(view, name) if release else rollback.roll_back(view, name, to)
+
+    def gc(self, *, retention: str | float | None = None, orphans: bool = False, dry_run: bool = False) -> Collected:
+        from headwater.project.upkeep import gc
+
+        return gc(self.view(), retention, orphans, dry_run)
 
     def read(self, name: str, *, branch: str | None = None) -> Table:
         reader = self._reader(branch)

@@ -18,7 +18,7 @@ from headwater.run.engine import Engine, Session, explain
 from headwater.run.sql import Prepared
 from headwater.scan import scan_query
 from headwater.store import Version
-from headwater.store.leases import Lease
+from headwater.store.leases import Lease, lease_name
 from headwater.tables import Table
 
 
@@ -26,7 +26,7 @@ class Reader:
     """A DuckDB session on the store. For as long as it or any relation from it lives, gc leaves its files alone."""
 
     def __init__(self, view: View) -> None:
-        self._view, name = view, f"r{os.urandom(6).hex()}"
+        self._view, name = view, lease_name("r")
         try:
             lease = view.store.leases.take(name) if os.path.exists(view.store.catalog.path) else None
         except OSError:  # a store that we may only read
@@ -45,13 +45,15 @@ class Reader:
                 raise Refusal(f"`{name}` was never built", f"run `headwater build {name}`")
         return self.whole({name: pointer.version for name, pointer in pointers.items()})
 
-    def whole(self, versions: dict[str, Version]) -> dict[str, Version]:
+    def whole(self, versions: dict[str, Version], past: bool = False) -> dict[str, Version]:
+        """Refuses a version that cannot be read. A `past` one is claimed, as no pointer keeps gc from it."""
+        files = self._view.store.files
         for name, version in versions.items():
             if version.collected:
                 raise Refusal(
                     f"version {version.id} of `{name}` was freed by gc", "the setting `retention` keeps versions longer"
                 )
-            if not self._view.store.files.is_whole(version):
+            if not (files.claim if past else files.is_whole)(version):
                 raise Refusal(f"the files of `{name}` are missing or damaged", f"run `headwater build {name}`")
         return versions
 
@@ -66,7 +68,7 @@ class Reader:
         if transform.problems:
             raise Refusal(*transform.problems[0][:2])
         instead = {name: instead[name] for name in transform.inputs if name in instead} if instead else {}
-        inputs = self.versions(transform.inputs.keys() - instead.keys()) | self.whole(instead)
+        inputs = self.versions(transform.inputs.keys() - instead.keys()) | self.whole(instead, past=True)
         with explained():
             matches = match_files(transform, view.tree)
             prepared = Prepared(self.session, transform, inputs, matches)

@@ -6,18 +6,20 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from headwater import clock
 from headwater.errors import Refusal, StepError
 from headwater.plan import Plan, Rebuilder
 from headwater.quoting import counted
 from headwater.run.job import Job
+from headwater.run.publisher import Outcome, Publisher
 from headwater.run.scheduler import Attempt, Scheduler, Task
 from headwater.store import Build, Version
+from headwater.store.leases import lease_name
 from headwater.transforms import Transform
 
 if TYPE_CHECKING:
@@ -35,16 +37,11 @@ class Options:
     started_by: str | None = None
     commit: str | None = None
     on_change: Callable[[Build], None] | None = None
+    atomic: bool = False
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
             raise Refusal(f"`jobs` is {self.jobs}, so nothing could run", "give 1 or more")
-
-
-class Outcome(NamedTuple):
-    versions: list[Version]
-    reused: bool
-    reason: str
 
 
 class Overtaken(Exception):
@@ -100,7 +97,7 @@ class Execution:
     def __init__(self, plan: Plan, rebuilder: Rebuilder, options: Options) -> None:
         self._plan, self._rebuilder, self._options = plan, rebuilder, options
         self._store, self._branch = rebuilder.store, rebuilder.branch
-        self.group_id = f"g{os.urandom(6).hex()}"
+        self.group_id = lease_name("g")
         self.builds: dict[int, Build] = {}
         self.error: BaseException | None = None  # what stopped the batch itself, rather than a step
         self.done = threading.Event()
@@ -159,8 +156,10 @@ class Execution:
     def _run(self) -> None:
         why = "the batch stopped"
         try:
-            self._tell(list(self.builds.values()))
-            self._scheduler.run(self._record, partial(self._store.builds.asked_to_cancel, self.group_id))
+            options = self._options
+            publisher = Publisher(self._rebuilder, self.builds, options.atomic, options.on_change, self._scheduler.fail)
+            self._scheduler.run(publisher.record, partial(self._store.builds.asked_to_cancel, self.group_id))
+            publisher.finish()
         except BaseException as error:
             self.error, why = error, f"the batch stopped: {error}"
         try:
@@ -209,54 +208,6 @@ class Execution:
             version.sources, version.build, version.commit = inputs, build, self._options.commit
             version.created, version.seconds = clock.now(), time.monotonic() - began
         return Outcome([_older_twin(new, present.get(new.dataset)) for new in versions], False, verdict.reason)
-
-    def _record(self, tasks: list[Task]) -> None:
-        """Flush the files, then move the pointers and record the builds, in one transaction."""
-        store = self._store
-        store.files.flush(version for task in tasks if task.status == "SUCCESS" for version in task.result.versions)
-        changed = []
-        with store.catalog.transaction():
-            for task in tasks:
-                build = self.builds[task.id]
-                if task.status == "SUCCESS":
-                    try:
-                        self._publish(build, task.result)
-                    except StepError as error:
-                        self._scheduler.fail(task.id, str(error))
-                        continue
-                if build.status != task.status:
-                    build.status, build.error = task.status, task.error
-                    build.started, build.finished = task.started, task.finished
-                    changed.append(build)
-            store.builds.update(changed)
-            store.builds.append_log(line for task in tasks for line in task.lines)
-        self._tell(changed)
-
-    def _publish(self, build: Build, outcome: Outcome) -> None:
-        store, pointers = self._store, self._rebuilder.pointers
-        for before in map(self.builds.__getitem__, build.depends_on):
-            if before.status != "SUCCESS":
-                raise StepError(f"not published, as its input `{before.target_id}` was not")
-        for version in outcome.versions:
-            if not store.branches.is_at(self._branch, version.dataset, pointers.get(version.dataset)):
-                message = f"not published: `{version.dataset}` was changed by another command while this step ran"
-                raise StepError(message, "build again")
-            if not store.files.is_whole(version):
-                raise StepError(f"not published: the files of `{version.dataset}` went missing", "build again")
-        for version in outcome.versions:
-            seen = pointers.get(version.dataset)
-            if not version.id:
-                store.versions.add(version)
-            if seen is None or seen.version.id != version.id:
-                store.branches.move(self._branch, version, seen, "reuse" if outcome.reused else "build", build.id)
-        build.reused, build.reason = outcome.reused, outcome.reason
-        counts = [version.rows for version in outcome.versions if version.rows is not None]
-        build.rows = sum(counts) if counts else None
-
-    def _tell(self, builds: list[Build]) -> None:
-        if listener := self._options.on_change:
-            for build in builds:
-                listener(replace(build))
 
 
 def _older_twin(new: Version, old: Version | None) -> Version:

@@ -69,17 +69,7 @@ class Prepared:
             yield text
         except duckdb.Error as error:
             file = statement.get("file", self._transform.file)
-            raise explain(self._located(error, text), file, statement["line"]) from None
-
-    def _located(self, error: duckdb.Error, text: str) -> duckdb.Error:
-        """An error from binding a relation has no position. Binding the same text as a statement gives one."""
-        if isinstance(error, duckdb.BinderException | duckdb.CatalogException) and "\nLINE " not in str(error):
-            try:
-                self._session.cursor.execute(f"EXPLAIN {text}")
-            except duckdb.Error as again:
-                if str(again).startswith(str(error)):
-                    return again
-        return error
+            raise explain(error, file, statement["line"]) from None
 
     def execute(self, statement: Statement) -> None:
         with self.at(statement) as text:
@@ -91,7 +81,7 @@ class Prepared:
         assert self.program["query"]
         with self.at(self.program["query"]) as text:
             if self.program["staged"]:
-                parquet.columns_of(self._session.cursor.sql(text))  # before the table hides two columns of one name
+                parquet.columns_of(self._session.relation(text))  # before the table hides two columns of one name
                 self._session.cursor.execute(f"CREATE TEMP TABLE __result AS {text}")
                 text = "FROM __result"
             yield text

@@ -42,7 +42,7 @@ class _Files:
         cache = Cache(home, "scan", self._stamp())
         unparsed: list[tuple[str, str, bytes]] = []
         for file, path in tree.code_files("transforms").items():
-            if not file.lower().endswith((".sql", ".py")):
+            if not file.endswith(".py") and not file.lower().endswith(".sql"):
                 continue
             content = _content(path)
             key = digests.of_bytes(content) + ("" if file.endswith(".py") else self.dialect)

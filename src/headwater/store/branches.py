@@ -1,10 +1,10 @@
-"""A branch is a set of pointers to versions. Every move of one is recorded."""
+"""A branch is a set of pointers to versions. Every move of one is recorded, and none copies data."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from json import dumps
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headwater import clock
 from headwater.store.catalog import Catalog
@@ -13,12 +13,49 @@ from headwater.store.versions import FIELDS, Version, from_row
 TRUNK = ""
 """The trunk's pointers are filed under no name, so that renaming it in git strands nothing."""
 
+_AMONG = "(:only IS NULL OR p.dataset IN (SELECT value FROM json_each(:only)))"
+
 
 class Pointer(NamedTuple):
     version: Version
     own: bool  # else it is the trunk's, showing through
     pinned: bool
-    held: str | None  # after a rollback: the code of the version that was left
+    held: bool  # by a rollback on this branch
+    held_on_trunk: str | None  # where the trunk's hold shows through: the code of the version that the trunk left
+
+
+class Move(NamedTuple):
+    branch: str
+    version: int | None  # None where the pointer was dropped
+    at: float
+    cause: str
+    build: int | None
+
+
+class Change(NamedTuple):
+    """A dataset that a branch has moved: its version, the base, and the trunk's present one."""
+
+    dataset: str
+    version: int
+    digest: str
+    code: str
+    commit: str | None
+    base_digest: str | None
+    base_code: str | None
+    trunk_digest: str | None
+    trunk_is_held: bool
+
+
+class Branch(NamedTuple):
+    name: str
+    created: float | None
+    datasets: int
+    changed: int
+    pinned: int
+
+
+def _selecting(branch: str, only: Collection[str] | None, **more: Any) -> dict[str, Any]:
+    return {"branch": branch, "only": None if only is None else dumps(list(only)), **more}
 
 
 class Branches:
@@ -31,25 +68,89 @@ class Branches:
         rows = self._catalog.rows(
             f"SELECT p.dataset, p.branch, p.pinned, p.held, {FIELDS} FROM pointers p"
             f" JOIN versions v ON v.id = p.version WHERE p.branch IN ('', :branch) {some} ORDER BY p.branch",
-            {"branch": branch, "only": dumps(list(only or ()))},
+            _selecting(branch, only),
         )
-        latest = {row[0]: row for row in rows}
-        return {name: Pointer(from_row(r[4:]), r[1] == branch, bool(r[2]), r[3]) for name, r in latest.items()}
+        holds = {row[4]: row[3] for row in rows if row[3] is not None and row[1] != branch}
+        return {
+            name: Pointer(
+                from_row(row[4:]), own := row[1] == branch, bool(row[2]), own and row[3] is not None, holds.get(row[4])
+            )
+            for name, row in {row[0]: row for row in rows}.items()
+        }
 
     def datasets(self, branch: str) -> set[str]:
-        return {
-            name for (name,) in self._catalog.rows("SELECT dataset FROM pointers WHERE branch IN ('', ?)", [branch])
-        }
+        rows = self._catalog.rows("SELECT dataset FROM pointers WHERE branch IN ('', ?)", [branch])
+        return {name for (name,) in rows}
+
+    def own(self, branch: str) -> list[str]:
+        return [name for (name,) in self._catalog.rows("SELECT dataset FROM pointers WHERE branch = ?", [branch])]
+
+    def summaries(self) -> list[Branch]:
+        """The trunk first."""
+        rows = self._catalog.rows(
+            "SELECT b.name, b.created, count(p.dataset), "
+            " count(p.dataset) FILTER (WHERE b.name <> '' AND p.version IS NOT p.base), count(nullif(p.pinned, 0))"
+            " FROM (SELECT '' AS name, NULL AS created UNION ALL SELECT * FROM branches) b"
+            " LEFT JOIN pointers p ON p.branch = b.name GROUP BY b.name ORDER BY b.name"
+        )
+        return [Branch(*row) for row in rows] or [Branch(TRUNK, None, 0, 0, 0)]
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._catalog.rows("SELECT name FROM branches")]
 
     def last_move(self) -> int:
         return self._catalog.value("SELECT max(id) FROM moves") or 0
 
+    def moves(self, branch: str, dataset: str) -> list[Move]:
+        """What the branch has seen of a dataset, oldest first: the trunk's moves, but while it had its own pointer."""
+        rows = self._catalog.rows(
+            "SELECT branch, version, at, cause, build FROM moves WHERE branch IN ('', ?) AND dataset = ? ORDER BY id",
+            [branch, dataset],
+        )
+        seen: list[Move] = []
+        on_trunk, has_own = None, False
+        for move in (Move(*row) for row in rows):
+            if move.branch != TRUNK:
+                has_own = move.version is not None
+                seen.append(move if has_own else move._replace(version=on_trunk))
+            else:
+                on_trunk = move.version
+                seen += [] if has_own else [move]
+        return seen
+
     def is_at(self, branch: str, dataset: str, seen: Pointer | None) -> bool:
         """Whether the branch's own pointer is still as it was `seen`."""
-        rows = self._catalog.rows(
-            "SELECT version, held FROM pointers WHERE branch = ? AND dataset = ?", [branch, dataset]
+        query = "SELECT version, held IS NOT NULL FROM pointers WHERE branch = ? AND dataset = ?"
+        return self._catalog.rows(query, [branch, dataset]) == (
+            [(seen.version.id, seen.held)] if seen and seen.own else []
         )
-        return rows == ([(seen.version.id, seen.held)] if seen and seen.own else [])
+
+    def changes(self, branch: str, only: Collection[str] | None) -> list[Change]:
+        rows = self._catalog.rows(
+            "SELECT p.dataset, v.id, v.digest, v.code, v.git_commit, b.digest, b.code, t.digest, tp.held IS NOT NULL"
+            " FROM pointers p JOIN versions v ON v.id = p.version LEFT JOIN versions b ON b.id = p.base"
+            " LEFT JOIN pointers tp ON tp.branch = '' AND tp.dataset = p.dataset"
+            " LEFT JOIN versions t ON t.id = tp.version"
+            f" WHERE p.branch = :branch AND p.version IS NOT p.base AND {_AMONG}",
+            _selecting(branch, only),
+        )
+        return list(map(Change._make, rows))
+
+    def outside_inputs(self, versions: Collection[int]) -> list[tuple[str, str, str, str | None]]:
+        """The inputs of `versions` that are not among them: reader, input, the digest read, the trunk's digest."""
+        return self._catalog.rows(
+            "SELECT v.dataset, i.key, used.digest, t.digest FROM versions v, json_each(v.inputs) i"
+            " JOIN versions used ON used.id = i.value LEFT JOIN pointers tp ON tp.branch = '' AND tp.dataset = i.key"
+            " LEFT JOIN versions t ON t.id = tp.version WHERE v.id IN (SELECT value FROM json_each(?1))"
+            " AND i.value NOT IN (SELECT value FROM json_each(?1))",
+            [dumps(list(versions))],
+        )
+
+    # All that follows writes, and belongs in a transaction.
+
+    def note(self, branch: str) -> None:
+        if branch != TRUNK:
+            self._catalog.rows("INSERT OR IGNORE INTO branches VALUES (?, ?)", [branch, clock.now()])
 
     def move(self, branch: str, version: Version, seen: Pointer | None, cause: str, build: int | None = None) -> None:
         """Point to `version`. A branch's first write remembers the trunk's version, as the base of a later merge."""
@@ -63,7 +164,67 @@ class Branches:
             "INSERT INTO moves (branch, dataset, version, at, cause, build) VALUES (?, ?, ?, ?, ?, ?)",
             [branch, version.dataset, version.id, clock.now(), cause, build],
         )
+        if cause != "build":  # gc may have given it up meanwhile, though another version kept its files
+            self._catalog.rows("UPDATE versions SET collected = 0 WHERE id = ? AND collected", [version.id])
 
-    def note(self, branch: str) -> None:
-        if branch != TRUNK:
-            self._catalog.rows("INSERT OR IGNORE INTO branches VALUES (?, ?)", [branch, clock.now()])
+    def hold(self, branch: str, dataset: str, code: str | None) -> None:
+        self._catalog.rows("UPDATE pointers SET held = ? WHERE branch = ? AND dataset = ?", [code, branch, dataset])
+
+    def _record(self, branch: str, cause: str, selection: str, parameters: dict[str, Any]) -> None:
+        """Record a move to each (dataset, version) of `selection`."""
+        self._catalog.rows(
+            f"INSERT INTO moves (branch, at, cause, dataset, version) SELECT :moved, :at, :cause, {selection}",
+            parameters | {"moved": branch, "at": clock.now(), "cause": cause},
+        )
+
+    def fork(self, branch: str, only: Collection[str] | None) -> int:
+        """Pin the trunk's present versions. What the branch has already built stays."""
+        self.note(branch)
+        given, trunks = _selecting(branch, only), f"FROM pointers p WHERE p.branch = '' AND {_AMONG}"
+        new = "AND p.dataset NOT IN (SELECT dataset FROM pointers WHERE branch = :branch)"
+        self._record(branch, "fork", f"dataset, version {trunks} {new}", given)
+        self._catalog.rows(
+            f"INSERT INTO pointers (branch, dataset, version, base, pinned)"
+            " SELECT :branch, dataset, version, version, 1"
+            f" {trunks} ON CONFLICT DO UPDATE SET pinned = 1",
+            given,
+        )
+        return int(self._catalog.value("SELECT changes()"))
+
+    def merge(self, branch: str, taken: Collection[str], settled: Collection[str]) -> None:
+        """The trunk gets the branch's versions of `taken`. For those and `settled`, that version is the new base."""
+        given, own = _selecting(branch, taken), f"FROM pointers p WHERE p.branch = :branch AND {_AMONG}"
+        self._record(TRUNK, f"merge from {branch}", f"dataset, version {own}", given)
+        self._catalog.rows(
+            f"INSERT INTO pointers (branch, dataset, version) SELECT '', dataset, version {own}"
+            " ON CONFLICT DO UPDATE SET version = excluded.version",
+            given,
+        )
+        rebased = _selecting(branch, [*taken, *settled])
+        self._catalog.rows(f"UPDATE pointers AS p SET base = version WHERE branch = :branch AND {_AMONG}", rebased)
+
+    def rebase(self, branch: str) -> list[str]:
+        """Where the trunk has moved since the base, take its version. A held dataset only takes the new base."""
+        moved = "t.branch = '' AND t.dataset = p.dataset AND p.branch = :branch AND t.version IS NOT p.base"
+        given = {"branch": branch}
+        self._record(
+            branch,
+            "rebase",
+            f"p.dataset, t.version FROM pointers p, pointers t WHERE {moved} AND p.held IS NULL",
+            given,
+        )
+        rows = self._catalog.rows(
+            "UPDATE pointers AS p SET base = t.version, version = iif(p.held IS NULL, t.version, p.version)"
+            f" FROM pointers t WHERE {moved} RETURNING dataset",
+            given,
+        )
+        return [name for (name,) in rows]
+
+    def drop(self, branch: str, only: Collection[str] | None) -> int:
+        given, own = _selecting(branch, only), f"FROM pointers AS p WHERE p.branch = :branch AND {_AMONG}"
+        self._record(branch, "drop", f"dataset, NULL {own}", given)
+        self._catalog.rows(f"DELETE {own}", given)
+        count = int(self._catalog.value("SELECT changes()"))
+        if only is None:
+            self._catalog.rows("DELETE FROM branches WHERE name = ?", [branch])
+        return count

@@ -72,7 +72,8 @@ class Builds:
                     self.close(batch, "the process that ran this batch died")
                 remove_folder(os.path.join(self._leases.folder, batch))
 
-    def refuse_if_busy(self, branch: str, datasets: Collection[str]) -> None:
+    def refuse_if_busy(self, branch: str, datasets: Collection[str] | None) -> None:
+        """Raise Busy if a running batch writes any of these datasets, or with None, any at all."""
         self.reap()
         rows = self._catalog.rows(
             "SELECT b.id, b.batch, o.value FROM batches g INDEXED BY open_batches JOIN builds b ON b.batch = g.id,"
@@ -81,7 +82,7 @@ class Builds:
             [branch],
         )
         for build, batch, dataset in rows:
-            if dataset in datasets:
+            if datasets is None or dataset in datasets:
                 raise Busy(
                     f"`{dataset}` is being built by build {build} of batch {batch}",
                     f"queue behind it with --wait, or stop it with `headwater builds cancel {batch}`",

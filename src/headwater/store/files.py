@@ -24,10 +24,27 @@ class Files:
         return [self.path(file) for file in version.files]
 
     def is_whole(self, version: Version) -> bool:
+        return all(self._is_there(file["name"], file["bytes"]) for file in version.files)
+
+    def missing(self, files: Iterable[tuple[str, str, int]]) -> list[str]:
+        """Of (dataset, file name, size), the datasets whose file is not there in full."""
+        return sorted({dataset for dataset, name, size in files if not self._is_there(name, size)})
+
+    def _is_there(self, name: str, size: int) -> bool:
         try:
-            return all(os.stat(self.path(file)).st_size == file["bytes"] for file in version.files)
+            return os.stat(f"{self.folder}/{name}").st_size == size
         except FileNotFoundError:
             return False
+
+    def listing(self) -> dict[str, tuple[int, float]]:
+        """Each file's size, and when it was last written or claimed."""
+        statuses = {entry.name: entry.stat() for entry in os.scandir(self.folder)} if os.path.isdir(self.folder) else {}
+        return {name: (status.st_size, status.st_ctime) for name, status in statuses.items()}
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self.folder}/{name}")
 
     def take(self, aside: str, extension: str = ".parquet", digest: str | None = None) -> StoredFile:
         """Move a finished file in from scratch space. It is safe from a power cut only after `flush`."""
@@ -42,7 +59,7 @@ class Files:
 
     def claim(self, version: Version) -> bool:
         """Whether an old version is whole. If so, gc leaves its files for as long as the running batch lasts."""
-        with self._leases.guard(), contextlib.suppress(FileNotFoundError, PermissionError):
+        with contextlib.suppress(OSError), self._leases.guard():  # it is gone, or the store may only be read
             for path in self.paths(version):
                 os.utime(path)
         return self.is_whole(version)

@@ -5,8 +5,16 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import time
 import weakref
 from collections.abc import Iterator
+
+_CLOCK_GRAIN = 0.02  # a file's times can lag the clock by this much
+
+
+def lease_name(letter: str) -> str:
+    """A name that no other has, and that tells when it was made."""
+    return f"{letter}{time.time_ns() // 10**6:011x}{os.urandom(3).hex()}"
 
 
 class Lease:
@@ -39,7 +47,6 @@ class Leases:
         self.folder = os.path.join(home, "run")
 
     def take(self, name: str) -> Lease:
-        os.makedirs(self.folder, exist_ok=True)
         with self.guard():
             return Lease(os.path.join(self.folder, name))
 
@@ -52,8 +59,16 @@ class Leases:
         except FileNotFoundError:
             return False
 
+    def survey(self) -> tuple[float | None, list[str]]:
+        """When the oldest holder began, if there is any, and the folders that dead ones left."""
+        held = {name: self.is_held(name) for name in os.listdir(self.folder)}
+        starts = [int(name[1:12], 16) / 1000 - _CLOCK_GRAIN for name in held if held[name]]
+        return min(starts, default=None), [os.path.join(self.folder, name) for name in held if not held[name]]
+
     def guard(self, exclusive: bool = False) -> contextlib.AbstractContextManager[None]:
         """Shared for the moment in which a file or lease comes into use, and exclusive while gc deletes."""
+        if not os.path.isdir(self.folder):
+            os.makedirs(self.folder, exist_ok=True)
         return _locked(self.folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
 
 

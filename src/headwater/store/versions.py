@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
+from headwater import digests
 from headwater.store.catalog import Catalog
 
 Column = Sequence[str]
@@ -65,6 +66,11 @@ FIELDS = (
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def logic(code: str, variables: dict[str, str]) -> str:
+    """The part of a recipe that the project's text decides. A merge compares it without loading whole versions."""
+    return digests.of_value([code, variables]) if variables else code
+
+
 def from_row(row: Sequence[Any]) -> Version:
     id, dataset, kind, digest, fingerprint, slot, rows, created, seconds, build, commit, parent, collected, text = row
     checked, inputs, (columns, files, details, recipe) = json.loads(text)
@@ -89,6 +95,14 @@ class Versions:
         """Newest first."""
         return self.where("fingerprint = ? AND NOT collected ORDER BY id DESC", [fingerprint])
 
+    def files_of(self, ids: Sequence[int]) -> list[tuple[str, str, int]]:
+        """The dataset, name and size of each of their files."""
+        return self._catalog.rows(
+            "SELECT v.dataset, json_extract(f.value, '$.name'), json_extract(f.value, '$.bytes') FROM versions v,"
+            " json_each(v.body, '$[1]') f WHERE v.id IN (SELECT value FROM json_each(?))",
+            [_encode(ids)],
+        )
+
     def any(self) -> bool:
         return bool(self._catalog.value("SELECT 1 FROM versions LIMIT 1"))
 
@@ -101,7 +115,13 @@ class Versions:
             " git_commit, parent, checked, inputs, body) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) RETURNING id",
             [
                 *(version.dataset, version.kind, version.digest, version.fingerprint, version.slot),
-                *(version.recipe["code"], version.rows, version.created, version.seconds, version.build),
+                *(
+                    logic(version.recipe["code"], version.recipe["variables"]),
+                    version.rows,
+                    version.created,
+                    version.seconds,
+                    version.build,
+                ),
                 *(version.commit, version.parent, _encode(version.checked), _encode(version.inputs), body),
             ],
         )

@@ -1,0 +1,130 @@
+"""Commands that move pointers: branches, promote, rollback and gc."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headwater.cli import options
+from headwater.cli.options import project
+from headwater.cli.output import number, say, show_json, show_list, size, tell, when
+from headwater.quoting import counted, listed
+
+if TYPE_CHECKING:
+    from headwater.project.merging import Merge
+
+
+def _root(verb: str) -> Any:
+    help = f"{verb} only this dataset's lineage, up and down."
+    return click.option("--root", metavar="DATASET", shell_complete=options.dataset_names, help=help)
+
+
+@click.group()
+def branch() -> None:
+    """Fork, merge and drop data branches. None of this copies data."""
+
+
+@branch.command()
+@options.together(click.argument("name"), _root("Pin"), options.as_json)
+def fork(name: str, root: str | None, as_json: bool) -> None:
+    """Pin the trunk's present versions on a branch. Building on a new branch needs no fork first."""
+    count = project().branches.fork(name, root)
+    show_json({"branch": name, "pinned": count}) if as_json else say(f"pinned {counted(count, 'dataset')} on {name}")
+
+
+@branch.command("list")
+@options.as_json
+def list_branches(as_json: bool) -> None:
+    """List the data branches."""
+    found = project().branches.list()
+    rows = [
+        (
+            "*" * each.current,
+            each.name,
+            "trunk" if each.trunk else when(each.created),
+            number(each.datasets),
+            each.changed,
+            each.pinned,
+        )
+        for each in found
+    ]
+    show_json(found) if as_json else show_list(
+        ("", "BRANCH", "SINCE", "DATASETS", "CHANGED", "PINNED"), rows, [3, 4, 5]
+    )
+
+
+@branch.command()
+@options.together(click.argument("name", required=False), options.as_json)
+def merge(name: str | None, as_json: bool) -> None:
+    """Give the trunk what a branch has built: all of it, or nothing."""
+    _show_merge(project().branches.merge(name), as_json)
+
+
+@branch.command()
+@options.together(click.argument("name", required=False), options.variables, options.as_json)
+def rebase(name: str | None, as_json: bool, **given: Any) -> None:
+    """Take the trunk's present data, and rebuild what needs it."""
+    from headwater.cli.building import follow
+
+    follow(lambda **listeners: project().branches.rebase(name, **given, **listeners), as_json)
+
+
+@branch.command()
+@options.together(click.argument("name"), _root("Drop"), options.as_json)
+def drop(name: str, root: str | None, as_json: bool) -> None:
+    """Forget a data branch. gc frees its data after the retention time."""
+    count = project().branches.drop(name, root)
+    show_json({"branch": name, "dropped": count}) if as_json else say(f"dropped {counted(count, 'dataset')} of {name}")
+
+
+@click.command()
+@options.dataset
+@click.option("--from", "source", required=True, metavar="BRANCH", help="The branch that built it.")
+@options.as_json
+def promote(dataset: str, source: str, as_json: bool) -> None:
+    """Merge one dataset into the trunk."""
+    _show_merge(project().promote(dataset, source), as_json)
+
+
+def _show_merge(done: Merge, as_json: bool) -> None:
+    for warning in done.warnings:
+        tell("warning", warning)
+    if as_json:
+        show_json(done)
+    else:
+        say(f"merged {listed(done.merged, 10) or 'nothing'} from {done.branch} into {done.into}")
+
+
+@click.command()
+@options.dataset
+@click.option("--to", type=int, metavar="VERSION", help="A version from the history. [default: the previous one]")
+@click.option("--release", is_flag=True, help="End the hold, so that builds may change it again.")
+@options.together(options.branch, options.as_json)
+def rollback(dataset: str, as_json: bool, **given: Any) -> None:
+    """Move a dataset back to an earlier version, and hold it there."""
+    version = project().rollback(dataset, **given)
+    if as_json:
+        show_json({"dataset": version.dataset, "version": version.id, "held": not given["release"]})
+    elif given["release"]:
+        say(f"`{version.dataset}` is released: the next build brings it up to date")
+    else:
+        say(f"`{version.dataset}` is held at version {version.id}, built {when(version.created)}")
+        say(f"`headwater propagate {version.dataset}` rebuilds what lies downstream")
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Say what would be freed, and free nothing.")
+@click.option("--retention", metavar="DURATION", help="How long an unused version is kept. [default: the setting, 7d]")
+@click.option("--orphans", is_flag=True, help="Also let go of the trunk's datasets that nothing makes any more.")
+@options.as_json
+def gc(as_json: bool, **given: Any) -> None:
+    """Free old versions, old logs and the leftovers of crashes."""
+    done = project().gc(**given)
+    if as_json:
+        return show_json(done)
+    if done.orphans:
+        say(f"{'would drop' if done.dry_run else 'dropped'} the orphans {listed(done.orphans, 20)}")
+    counts = {"version": done.versions, "file": done.files, "log line": done.log_lines, "leftover": done.leftovers}
+    things = ", ".join(counted(count, noun) for noun, count in counts.items())
+    return say(f"{'would free' if done.dry_run else 'freed'} {size(done.bytes)}: {things}")
