@@ -74,7 +74,6 @@ class Parser:
     def __init__(self) -> None:
         self._connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
         self._ready: dict[str, str] = {}
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _JSON_DEPTH))
 
     def prepare(self, texts: Iterable[str]) -> None:
         """Parse many texts in one call, which costs a third of one call each."""
@@ -92,7 +91,11 @@ class Parser:
         if sql not in self._ready:
             self.prepare([sql])
         text = self._ready.pop(sql)
-        answer = json.loads(text)
+        try:
+            answer = json.loads(text)
+        except RecursionError:
+            sys.setrecursionlimit(sys.getrecursionlimit() + _JSON_DEPTH)
+            answer = json.loads(text)
         if not answer["error"]:
             return Tree(answer["statements"][0]["node"], text) if len(answer.get("statements", ())) == 1 else None
         if answer["error_message"].startswith("Only SELECT"):
