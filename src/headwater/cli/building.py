@@ -35,9 +35,22 @@ _how: Any = options.together(
 
 @click.command()
 @options.together(_targets, _how)
-def plan(targets: tuple[str, ...], as_json: bool, **given: Any) -> None:
+@click.option("--base", metavar="REF", help="Review the code against a git ref; exit 2 if anything would break.")
+@click.option(
+    "--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text", help="How to answer."
+)
+def plan(targets: tuple[str, ...], as_json: bool, base: str | None, form: str, **given: Any) -> None:
     """Show what build would do with the same arguments, and why."""
-    _show_plan(project().plan(targets, **given), as_json)
+    from headwater.cli import review
+
+    as_json = click.get_current_context().meta["json"] = as_json or form == "json"
+    if base is not None:
+        chosen = {name: given[name] for name in ("target_only", "branch", "vars")}
+        review.show(project().review(base, *targets, **chosen), "json" if as_json else form)
+    elif form == "markdown" and not as_json:
+        review.show_plan_markdown(project().plan(targets, **given))
+    else:
+        _show_plan(project().plan(targets, **given), as_json)
 
 
 @click.command()

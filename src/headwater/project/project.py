@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from headwater.project.datasets import Dataset
     from headwater.project.merging import Merge
     from headwater.project.reading import Reader
+    from headwater.project.review import Review
     from headwater.store.collection import Collected
     from headwater.tables import Table
 
@@ -36,6 +37,8 @@ class ScanReport:
     edges_created: int
     warnings: list[Problem]
     errors: list[Problem]
+    born_on_branch: list[str]
+    only_on_trunk: list[str]  # they stay: a branch removes nothing from the trunk's graph
 
     def as_dict(self) -> dict[str, Any]:
         problems = {name: [each._asdict() for each in getattr(self, name)] for name in ("warnings", "errors")}
@@ -67,7 +70,10 @@ class Project:
         errors = {*view.scan.problems, *(problem for each in transforms for problem in each.problems)}
         sources = sum(each.kind == "source" for each in transforms)
         ordered = sorted(errors, key=lambda each: (each.file or "", each.line or 0, each.message))
-        return ScanReport(len(transforms) - sources, sources, len(view.graph.edges), view.scan.warnings, ordered)
+        here = view.graph.producers.keys()
+        trunk = view.trunk_datasets() if ref or branch else here
+        counts = len(transforms) - sources, sources, len(view.graph.edges)
+        return ScanReport(*counts, view.scan.warnings, ordered, sorted(here - trunk), sorted(trunk - here))
 
     def ls(self, *, branch: str | None = None, vars: Variables = None) -> list[Dataset]:
         from headwater.project.datasets import survey
@@ -95,6 +101,14 @@ class Project:
         building.refuse_unknown(options, BuildOptions)
         view = self.view(options.get("branch"), options.get("vars"))
         return building.plan(view, Request(_flat(targets), root, target_only), options)[0]
+
+    def review(
+        self, base: str, *targets: str, target_only: bool = False, branch: str | None = None, vars: Variables = None
+    ) -> Review:
+        """What the code changes since the git ref `base`, and what that would break. Builds nothing."""
+        from headwater.project.review import review
+
+        return review(self.view(branch, vars), base, _flat(targets), target_only)
 
     def build(self, *targets: str | Iterable[str], target_only: bool = False, **options: Unpack[BuildOptions]) -> Batch:
         """Build the targets after their upstream; everything, if none is named."""

@@ -1,0 +1,104 @@
+"""The schemas of one version of the code, from binding its SQL against empty tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import duckdb
+
+from headwater.config import Source
+from headwater.connectors.files import load
+from headwater.errors import HeadwaterError, Problem
+from headwater.plan.fingerprint import logic_of, match_files
+from headwater.project.view import View
+from headwater.quoting import qualified
+from headwater.run.engine import Engine, Session, explain
+from headwater.run.sql import Prepared
+from headwater.store import Column, Version, parquet
+from headwater.store.versions import logic
+from headwater.transforms import Transform
+
+
+def _describe(session: Session, query: str) -> tuple[str, list[Column], int]:
+    return "", parquet.columns_of(session.relation(query)), 0
+
+
+def _file_columns(session: Session, files: dict[str, str], options: Source) -> list[Column]:
+    return load(session.cursor, files, options, session.engine.aside, partial(_describe, session)).columns
+
+
+class _Empty(Prepared):
+    def _read(self, files: dict[str, str]) -> str:
+        return parquet.select([], _file_columns(self._session, files, Source()))
+
+
+class _Unknown(Exception):
+    """Only running it would tell its columns."""
+
+
+class Binder:
+    def __init__(self, view: View, engine: Engine) -> None:
+        self._view, self._engine, self.rebuilder = view, engine, view.rebuilder() if not view.overrides else None
+        self.schemas: dict[str, list[Column]] = {}
+        self.states: dict[Transform, tuple[str, str]] = {}
+        self.pointers = view.store.branches.pointers(view.key)
+
+    def bind(self, transforms: Iterable[Transform]) -> None:
+        """Bind these, and the upstream that their schemas come from."""
+        for each in self._view.graph.walk(transforms, "upstream", lambda each: each.kind == "sql"):
+            self.states[each] = self._state(each)
+
+    def _state(self, transform: Transform) -> tuple[str, str]:
+        if transform.problems:
+            return "broken", _text(transform.problems[0])
+        for other in self._view.graph.before(transform):
+            status, detail = self.states.get(other, ("ok", ""))
+            if status == "broken":
+                return "not checked", f"it lies below {other.target}, which does not bind"
+            if status == "not checked" or (status == "unknown" and transform.kind == "sql"):
+                return status, detail
+        try:
+            self.schemas.update(zip(transform.outputs, self._columns(transform), strict=True))
+        except _Unknown as why:
+            return "unknown", f"the schema of {transform.target} is unknown: {why}"
+        except (HeadwaterError, duckdb.Error) as error:
+            problem = (error if isinstance(error, HeadwaterError) else explain(error, transform.file)).problem
+            return "broken", _text(problem)
+        return "ok", ""
+
+    def _stored(self, transform: Transform, why: str) -> list[list[Column]]:
+        versions = [self.pointers[name].version for name in transform.outputs if name in self.pointers]
+        same = [v.columns for v in versions if logic(v.recipe["code"], v.recipe["variables"]) == logic_of(transform)]
+        if len(same) < len(transform.outputs):
+            raise _Unknown(why)
+        return same
+
+    def _columns(self, transform: Transform) -> list[list[Column]]:
+        if transform.kind not in ("source", "sql"):
+            return self._stored(transform, f"this {transform.kind} code was never built")
+        try:
+            matches = match_files(transform, self._view.tree)
+        except HeadwaterError as error:  # untracked data is absent from a fresh checkout
+            return self._stored(transform, error.problem.message)
+        with self._engine.session() as session:
+            if transform.kind == "source":
+                if self.rebuilder and self.pointers and (fresh := self.rebuilder.judge(transform, {}).versions):
+                    return [fresh[0].columns]
+                (files,) = matches.values()
+                return [_file_columns(session, files, transform.spec)]
+            if transform.spec["staged"]:
+                return self._stored(transform, "its columns depend on its rows")
+            inputs = {name: Version(name, "table", "", 0, self.schemas[name], []) for name in transform.inputs}
+            prepared = _Empty(session, transform, inputs, matches)
+            for statement in prepared.program["script"]:
+                prepared.execute(statement)
+            found = [_describe(session, f"FROM {qualified(p)}")[1] for p in prepared.program["created"].values()]
+            if prepared.program["query"]:
+                with prepared.query() as query:
+                    found.append(_describe(session, query)[1])
+            return found
+
+
+def _text(problem: Problem) -> str:
+    return str(problem._replace(hint=None))
