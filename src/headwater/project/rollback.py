@@ -36,12 +36,13 @@ def roll_back(view: View, name: str, to: int | None) -> Version:
 
 
 def _previous(view: View, present: Version) -> int:
-    """The version before this one first came, so that a second rollback goes further back, and not forward again."""
-    arrivals = [
-        move.version for move in view.store.branches.moves(view.key, present.dataset) if move.cause != "rollback"
-    ]
-    while arrivals and arrivals.pop() != present.id:
-        continue
+    """Rollbacks undo moves: a second goes further back, and none returns to a version that an earlier one left."""
+    arrivals: list[int | None] = []
+    for move in view.store.branches.moves(view.key, present.dataset):
+        if move.cause == "rollback" and move.version in arrivals:
+            while arrivals.pop() != move.version:
+                continue
+        arrivals.append(move.version)
     for id in reversed(arrivals):
         if id and id != present.id:
             return id
