@@ -40,6 +40,12 @@ def scan(as_json: bool, **given: Any) -> None:
         counts = {"transform": report.transforms_found, "source": report.sources_found, "edge": report.edges_created}
         counts |= {"error": len(report.errors)} if report.errors else {}
         say(", ".join(counted(count, noun) for noun, count in counts.items()))
+        for label, names in (
+            ("born on the branch", report.born_on_branch),
+            ("only on the trunk", report.only_on_trunk),
+        ):
+            if names:
+                say(f"{label}: {', '.join(names)}")
     sys.exit(2 if report.errors else 0)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import cache, cached_property
 from typing import Any
 
@@ -113,8 +113,12 @@ class View:
 
     @cached_property
     def graph(self) -> Graph:
-
         return Graph(self.scan.transforms, cache(lambda: self.store.branches.datasets(self.key)))
+
+    def trunk_datasets(self) -> Set[str]:
+        """What the trunk's code makes. Where git lacks the trunk, as in a shallow clone, what the trunk has built."""
+        trunk = View(self.root, self.store, self.trunk)
+        return self.store.branches.datasets(TRUNK) if trunk._unwritable else trunk.graph.producers.keys()
 
     def rebuilder(self) -> Rebuilder:
         graph = self.graph
