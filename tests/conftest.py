@@ -17,3 +17,24 @@ for role in ("AUTHOR", "COMMITTER"):
 def ws(tmp_path):
     """An empty project."""
     return Workspace(tmp_path / "project")
+
+
+@pytest.fixture
+def trunk(ws):
+    """n -> a -> b, committed and built on main. `n` is untracked, and b is 10."""
+    ws.write(".gitignore", "n.csv\n")
+    ws.csv(n="x\n1\n")
+    ws.sql(a="SELECT x * 10 AS x FROM n", b="SELECT max(x) AS x FROM a")
+    ws.commit()
+    ws.build()
+    return ws
+
+
+@pytest.fixture
+def feature(trunk):
+    """The same with feat/x checked out and built, where b is 20."""
+    trunk.git("switch", "-c", "feat/x")
+    trunk.sql(a="SELECT x * 20 AS x FROM n")
+    trunk.commit()
+    assert trunk.build() == {"a", "b"}
+    return trunk
