@@ -10,6 +10,7 @@ import duckdb
 from headwater.config import Source
 from headwater.connectors.files import load
 from headwater.errors import HeadwaterError, Problem
+from headwater.plan import Rebuilder
 from headwater.plan.fingerprint import logic_of, match_files
 from headwater.project.view import View
 from headwater.quoting import qualified
@@ -39,10 +40,11 @@ class _Unknown(Exception):
 
 class Binder:
     def __init__(self, view: View, engine: Engine) -> None:
-        self._view, self._engine, self.rebuilder = view, engine, view.rebuilder() if not view.overrides else None
+        self._view, self._engine = view, engine
+        self._rebuilder = Rebuilder(view.graph, view.tree, view.settings, view.store, view.key)
         self.schemas: dict[str, list[Column]] = {}
         self.states: dict[Transform, tuple[str, str]] = {}
-        self.pointers = view.store.branches.pointers(view.key)
+        self.pointers = self._rebuilder.pointers
 
     def bind(self, transforms: Iterable[Transform]) -> None:
         """Bind these, and the upstream that their schemas come from."""
@@ -83,11 +85,14 @@ class Binder:
             return self._stored(transform, error.problem.message)
         with self._engine.session() as session:
             if transform.kind == "source":
-                if self.rebuilder and self.pointers and (fresh := self.rebuilder.judge(transform, {}).versions):
+                if self.pointers and (fresh := self._rebuilder.judge(transform, {}).versions):
                     return [fresh[0].columns]
                 (files,) = matches.values()
                 return [_file_columns(session, files, transform.spec)]
             if transform.spec["staged"]:
+                for name in transform.inputs:
+                    if name not in self.pointers or self.pointers[name].version.columns != self.schemas[name]:
+                        raise _Unknown("its columns depend on its rows, and it was not built from these inputs")
                 return self._stored(transform, "its columns depend on its rows")
             inputs = {name: Version(name, "table", "", 0, self.schemas[name], []) for name in transform.inputs}
             prepared = _Empty(session, transform, inputs, matches)
