@@ -28,6 +28,8 @@ _COMMANDS = {
     "builds": "builds",
     "branch": "branches",
     "promote": "branches",
+    "diff": "versions",
+    "history": "versions",
     "rollback": "branches",
     "gc": "branches",
     "completion": "looking",

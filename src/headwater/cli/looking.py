@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 
 from headwater.cli import options
 from headwater.cli.options import project
-from headwater.cli.output import number, say, show_json, show_list, show_problems, show_rows, size, when
+from headwater.cli.output import json_text, number, say, show_json, show_list, show_problems, show_rows, size, when
 from headwater.quoting import counted
 
 
@@ -88,8 +87,9 @@ def show(dataset: str, limit: int, as_json: bool, **given: Any) -> None:
             if version
             else []
         )
-        preview = [json.loads(row) for row in json_rows(table, limit)] if table else []
-        return show_json(found.as_dict() | {"columns": columns, "read": read, "preview": preview})
+        preview = ", ".join(json_rows(table, limit)) if table else ""  # as text: Python would read decimals as floats
+        facts_text = json_text(found.as_dict() | {"columns": columns, "read": read})
+        return click.echo(f'{facts_text[:-1]}, "preview": [{preview}]}}')
     readings = read.pop("columns", {})
     facts = {"dataset": found.name, "state": f"{found.state} ({found.reason})", "made by": found.transform_id}
     facts["reads"] = ", ".join(found.inputs)
@@ -110,14 +110,17 @@ def show(dataset: str, limit: int, as_json: bool, **given: Any) -> None:
 
 @click.command()
 @options.dataset
+@click.option("--column", help="Follow this one column.")
 @click.option("--direction", type=click.Choice(["upstream", "downstream"]), default="upstream", show_default=True)
 @click.option(
     "--format", "form", type=click.Choice(["text", "json", "mermaid", "dot"]), default="text", show_default=True
 )
 @options.together(options.branch, options.as_json)
-def lineage(dataset: str, form: str, as_json: bool, **given: Any) -> None:
+def lineage(dataset: str, column: str | None, form: str, as_json: bool, **given: Any) -> None:
     """Show the graph that a build (upstream) or a propagation (downstream) walks."""
-    found = project().lineage(dataset, **given)
+    found = (
+        project().lineage(dataset, **given) if column is None else project().column_lineage(dataset, column, **given)
+    )
     if as_json or form == "json":
         show_json(found)
     else:
@@ -127,6 +130,7 @@ def lineage(dataset: str, form: str, as_json: bool, **given: Any) -> None:
 @click.command()
 @click.argument("sql")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
+@click.option("--at", metavar="TIME", help="Read the data as it was then: an ISO time, or 2h for 2 hours ago.")
 @click.option("--max-rows", default=1000, show_default=True, type=click.IntRange(1), help="For the table format.")
 @options.together(options.branch, options.variables, options.as_json)
 def query(sql: str, form: str, max_rows: int, as_json: bool, **given: Any) -> None:

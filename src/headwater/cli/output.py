@@ -43,8 +43,12 @@ def tell(label: str, text: object) -> None:
     click.echo(f"{painted(label)}: {visible(str(text))}", err=True)
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(value, default=lambda each: each.as_dict() if hasattr(each, "as_dict") else str(each))
+
+
 def show_json(value: Any) -> None:
-    click.echo(json.dumps(value, default=lambda each: each.as_dict() if hasattr(each, "as_dict") else str(each)))
+    click.echo(json_text(value))
 
 
 def show_problems(label: str, problems: Sequence[Problem]) -> None:

@@ -18,9 +18,13 @@ from headwater.store import Store, Version
 from headwater.transforms import dataset_of
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from headwater.graph.lineage import Lineage
     from headwater.project.branching import Branches
     from headwater.project.datasets import Dataset
+    from headwater.project.diffing import Diff
+    from headwater.project.history import Entry
     from headwater.project.merging import Merge
     from headwater.project.reading import Reader
     from headwater.project.review import Review
@@ -148,19 +152,48 @@ class Project:
 
         return gc(self.view(), retention, orphans, dry_run)
 
-    def read(self, name: str, *, branch: str | None = None) -> Table:
-        reader = self._reader(branch)
+    def column_lineage(
+        self, name: str, column: str, direction: Direction = "upstream", *, branch: str | None = None
+    ) -> Lineage:
+        from headwater.project.column_lineage import column_lineage
+
+        return column_lineage(self.view(branch), dataset_of(name), column, direction)
+
+    def diff(
+        self,
+        name: str,
+        *,
+        base: str | int | None = None,
+        to: str | int | None = None,
+        key: str | Iterable[str] = (),
+        samples: int = 5,
+        branch: str | None = None,
+    ) -> Diff:
+        """Compare two branches or versions: by default the trunk with this branch, or the last two versions."""
+        from headwater.project.diffing import diff
+
+        return diff(self.view(branch), dataset_of(name), base, to, _flat([key]), samples)
+
+    def history(self, name: str, *, branch: str | None = None) -> list[Entry]:
+        from headwater.project.history import history
+
+        return history(self.view(branch), dataset_of(name))
+
+    def read(self, name: str, *, branch: str | None = None, at: str | datetime | None = None) -> Table:
+        reader = self._reader(branch, at=at)
         (version,) = reader.versions([dataset_of(name)]).values()
         return reader.table(version)
 
-    def query(self, sql: str, *, branch: str | None = None, vars: Variables = None) -> Table:
+    def query(
+        self, sql: str, *, branch: str | None = None, vars: Variables = None, at: str | datetime | None = None
+    ) -> Table:
         """One SELECT over the datasets, by name, with the project's macros and variables."""
-        return self._reader(branch, vars).query(sql)
+        return self._reader(branch, vars, at).query(sql)
 
-    def _reader(self, branch: str | None, vars: Variables = None) -> Reader:
+    def _reader(self, branch: str | None, vars: Variables = None, at: str | datetime | None = None) -> Reader:
         from headwater.project.reading import Reader
 
-        return Reader(self.view(branch, vars))
+        return Reader(self.view(branch, vars), at)
 
 
 def _flat(targets: Iterable[str | Iterable[str]]) -> list[str]:

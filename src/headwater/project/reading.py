@@ -7,11 +7,14 @@ import tempfile
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 
 import duckdb
 
+from headwater import clock
 from headwater.errors import HeadwaterError, Refusal, StepError
 from headwater.plan.fingerprint import match_files
+from headwater.project.history import versions_at
 from headwater.project.view import View
 from headwater.quoting import file_list, literal
 from headwater.run.engine import Engine, Session, explain
@@ -25,7 +28,8 @@ from headwater.tables import Table
 class Reader:
     """A DuckDB session on the store. For as long as it or any relation from it lives, gc leaves its files alone."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, at: str | datetime | None = None) -> None:
+        self._at = None if at is None else clock.moment(at)
         self._view, name = view, lease_name("r")
         try:
             lease = view.store.leases.take(name) if os.path.exists(view.store.catalog.path) else None
@@ -38,6 +42,8 @@ class Reader:
 
     def versions(self, names: Collection[str]) -> dict[str, Version]:
         """The branch's versions of these datasets, all as of one moment."""
+        if self._at is not None:
+            return self.whole(versions_at(self._view, names, self._at), past=True)
         pointers = self._view.store.branches.pointers(self._view.key, names)
         for name in names:
             if name not in pointers:

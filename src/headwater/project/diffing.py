@@ -1,0 +1,222 @@
+"""How two versions of a dataset differ, and why."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from headwater.errors import Refusal, did_you_mean
+from headwater.project.reading import Reader, explained
+from headwater.project.view import View
+from headwater.quoting import fold, identifier
+from headwater.store import TRUNK, Column, Version
+
+Row = dict[str, str | None]
+_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
+
+
+@dataclass
+class Diff:
+    """Sample values are text, so that every type keeps its digits."""
+
+    dataset: str
+    old: dict[str, Any]
+    new: dict[str, Any]
+    identical: bool
+    causes: dict[str, Any]
+    schema: dict[str, Any]
+    key: list[str]
+    added: int = 0
+    removed: int = 0
+    changed: int | None = None  # known only with a key
+    columns: dict[str, dict[str, Any]] = field(default_factory=dict)
+    samples: dict[str, list[Row]] = field(default_factory=lambda: {"added": [], "removed": []})
+
+    def as_dict(self) -> dict[str, Any]:
+        return {{"old": "from", "new": "to"}.get(name, name): value for name, value in vars(self).items()}
+
+
+class _Shared(NamedTuple):
+    """A column of both versions, with the SQL for a value that is equal only where the data is."""
+
+    name: str
+    value: str
+    is_encoded: bool
+
+    @classmethod
+    def of(cls, old: Column, new: Column) -> _Shared:
+        name, value = new[0], identifier(new[0])
+        if old[1] != new[1] and _NUMBER.fullmatch(old[1]) and _NUMBER.fullmatch(new[1]):
+            # A common type could round. As text without trailing zeros, 1 is 1.00 and no digit is lost.
+            return cls(name, rf"regexp_replace({value}::VARCHAR, '\.0+$|(\.\d*[1-9])0+$', '\1')", False)
+        if old[1] != new[1] or len(old) > 2 or len(new) > 2 or re.search("INTERVAL|VARIANT", new[1]):
+            return cls(name, f"encode({value}::VARCHAR)", True)  # `=` follows collations, and calls 30 days a month
+        return cls(name, value, False)
+
+    def text(self, column: str) -> str:
+        return f"decode({column})" if self.is_encoded else f"{column}::VARCHAR"
+
+
+def diff(view: View, name: str, base: str | int | None, to: str | int | None, key: Sequence[str], samples: int) -> Diff:
+    reader = Reader(view)
+    new, new_branch = _side(view, name, to)
+    if base is not None or new_branch not in (None, view.trunk):
+        old, old_branch = _side(view, name, view.trunk if base is None else base)
+    else:
+        old, old_branch = _previous(view, new), None
+    before, after = ({fold(column[0]): column for column in each.columns} for each in (old, new))
+    keys = list(dict.fromkeys(map(fold, key)))
+    for column in keys:
+        for version, columns in ((old, before), (new, after)):
+            if column not in columns:
+                hint = did_you_mean(column, columns, "a key is made of columns that both versions have")
+                raise Refusal(f"version {version.id} of `{name}` has no column `{column}`", hint)
+    result = Diff(
+        name,
+        {"version": old.id, "branch": old_branch, "rows": old.rows},
+        {"version": new.id, "branch": new_branch, "rows": new.rows},
+        old.digest == new.digest,
+        _causes(old, new),
+        _schema(before, after),
+        [after[column][0] for column in keys],
+        changed=0 if keys else None,
+    )
+    if result.identical:
+        return result
+    if old.rows is None or new.rows is None:
+        return result
+    for version in (old, new):
+        reader.whole({name: version}, past=True)
+    shared = [_Shared.of(before[each], after[each]) for each in dict.fromkeys([*keys, *after]) if each in before]
+    if not shared:
+        result.added, result.removed = new.rows, old.rows
+        return result
+    items = ", ".join(f"{column.value} AS c{at}" for at, column in enumerate(shared))
+    sides = [f"(SELECT {items}, {n} AS n FROM ({reader.session.select(each)}))" for each, n in ((old, -1), (new, 1))]
+    with explained():
+        (_by_key if keys else _as_multisets)(reader, result, shared, sides, samples)
+    return result
+
+
+def _side(view: View, name: str, given: str | int | None) -> tuple[Version, str | None]:
+    store, branch = view.store, view.branch if given is None else str(given)
+    known = [view.branch, view.trunk, *store.branches.names()]
+    if isinstance(given, int) or (branch not in known and branch.isdecimal()):
+        version = store.versions.get(int(branch)) if len(branch) < 19 else None
+        if version is None or version.dataset != name:
+            raise Refusal(f"`{name}` has no version {given}", f"`headwater history {name}` lists its versions")
+        return version, None
+    if branch not in known:
+        branch = branch.removeprefix("origin/")
+        if branch not in known and not (view.repository and view.repository.tip(branch)):
+            hint = did_you_mean(branch, known, "`headwater branch list` lists the branches")
+            raise Refusal(f"`{given}` is neither a branch nor a version", hint)
+    pointer = store.branches.pointers(TRUNK if branch == view.trunk else branch, [name]).get(name)
+    if pointer is None:
+        if name not in store.branches.datasets(view.key):
+            view.graph.producer(name)
+        raise Refusal(f"`{name}` was never built on {branch}", "build it there, or choose with --from and --to")
+    return pointer.version, branch
+
+
+def _previous(view: View, version: Version) -> Version:
+    """The version that the pointer left when it last came to this one."""
+    seen = [move.version for move in view.store.branches.moves(view.key, version.dataset)]
+    if view.key != TRUNK and version.id not in seen:
+        seen = [move.version for move in view.store.branches.moves(TRUNK, version.dataset)]
+    while seen and seen.pop() != version.id:
+        continue
+    for id in reversed(seen):
+        if id and id != version.id and (found := view.store.versions.get(id)):
+            return found
+    raise Refusal(f"`{version.dataset}` has no version before {version.id}", "name a branch or version with --from")
+
+
+def _causes(old: Version, new: Version) -> dict[str, Any]:
+    code = old.recipe["code"] != new.recipe["code"]
+
+    def changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+        names = before.keys() & after.keys() if code else before.keys() | after.keys()  # new code may read other things
+        return sorted(name for name in names if before.get(name) != after.get(name))
+
+    return {"code": code} | {
+        part: changed(old.recipe[part], new.recipe[part]) for part in ("inputs", "files", "variables", "setup")
+    }
+
+
+def _schema(before: dict[str, Column], after: dict[str, Column]) -> dict[str, Any]:
+    def kind(column: Column) -> str:
+        return " COLLATE ".join(column[1:])
+
+    both = [name for name in after if name in before]
+    return {
+        "added": [{"name": each[0], "type": kind(each)} for name, each in after.items() if name not in before],
+        "removed": [{"name": each[0], "type": kind(each)} for name, each in before.items() if name not in after],
+        "retyped": [
+            {"name": after[name][0], "from": kind(before[name]), "to": kind(after[name])}
+            for name in both
+            if kind(before[name]) != kind(after[name])
+        ],
+        "reordered": both != [name for name in before if name in after],
+    }
+
+
+def _sample(reader: Reader, columns: Sequence[tuple[_Shared, str]], where: str, limit: int) -> list[Any]:
+    texts = ", ".join(column.text(name) for column, name in columns)
+    order = ", ".join(name for _, name in columns)
+    return reader.cursor.execute(f"SELECT {texts} FROM delta WHERE {where} ORDER BY {order} LIMIT {limit}").fetchall()
+
+
+def _rows(reader: Reader, shared: list[_Shared], prefix: str, where: str, limit: int) -> list[Row]:
+    rows = _sample(reader, [(each, f"{prefix}{at}") for at, each in enumerate(shared)], where, limit)
+    return [dict(zip((each.name for each in shared), row, strict=True)) for row in rows]
+
+
+def _as_multisets(reader: Reader, result: Diff, shared: list[_Shared], sides: list[str], limit: int) -> None:
+    """One scan of each side. Only the rows that differ are kept."""
+    names = ", ".join(f"c{at}" for at in range(len(shared)))
+    reader.cursor.execute(
+        f"CREATE TEMP TABLE delta AS SELECT {names}, sum(n)::BIGINT AS net FROM ({' UNION ALL '.join(sides)})"
+        f" GROUP BY {names} HAVING net <> 0"
+    )
+    counts = "SELECT coalesce(sum(greatest(net, 0)), 0), coalesce(sum(greatest(-net, 0)), 0) FROM delta"
+    result.added, result.removed = reader.cursor.execute(counts).fetchall()[0]
+    for label, where in (("added", "net > 0"), ("removed", "net < 0")):
+        result.samples[label] = _rows(reader, shared, "c", where, limit)
+
+
+def _by_key(reader: Reader, result: Diff, shared: list[_Shared], sides: list[str], limit: int) -> None:
+    """The key's columns come first in `shared`. NULL is a key like any other."""
+    cursor, count = reader.cursor, len(result.key)
+    keys, others = range(count), range(count, len(shared))
+    for side, about in zip(sides, (result.old, result.new), strict=True):
+        texts, names = ", ".join(shared[at].text(f"c{at}") for at in keys), ", ".join(f"c{at}" for at in keys)
+        repeats = f"SELECT count(*), {texts} FROM {side} GROUP BY {names} HAVING count(*) > 1 LIMIT 1"
+        for times, *values in cursor.execute(repeats).fetchall():
+            shown = ", ".join(f"{k} = {'NULL' if v is None else v}" for k, v in zip(result.key, values, strict=True))
+            raise Refusal(
+                f"the key is not unique in version {about['version']} of `{result.dataset}`: {times:,} rows have {shown}",
+                "add another --key, or leave it out to compare whole rows",
+            )
+    items = ", ".join(f"a.c{at} AS a{at}, b.c{at} AS b{at}" for at in range(len(shared)))
+    on = " AND ".join(f"a.c{at} IS NOT DISTINCT FROM b.c{at}" for at in keys)
+    differs = " OR ".join(["a.n IS NULL OR b.n IS NULL", *(f"a.c{at} IS DISTINCT FROM b.c{at}" for at in others)])
+    cursor.execute(
+        f"CREATE TEMP TABLE delta AS SELECT {items}, coalesce(a.n, 0) + coalesce(b.n, 0) AS net"
+        f" FROM {sides[0]} a FULL JOIN {sides[1]} b ON {on} WHERE {differs}"
+    )
+    tests = ["net > 0", "net < 0", "net = 0", *(f"net = 0 AND a{at} IS DISTINCT FROM b{at}" for at in others)]
+    counts = ", ".join(f"count(*) FILTER ({test})" for test in tests)
+    result.added, result.removed, result.changed, *changes = cursor.execute(f"SELECT {counts} FROM delta").fetchall()[0]
+    for label, prefix, where in (("added", "b", tests[0]), ("removed", "a", tests[1])):
+        result.samples[label] = _rows(reader, shared, prefix, where, limit)
+    for at, test, changed in zip(others, tests[3:], changes, strict=True):
+        if changed:
+            columns = [*((shared[k], f"b{k}") for k in keys), (shared[at], f"a{at}"), (shared[at], f"b{at}")]
+            samples = [
+                {"key": dict(zip(result.key, key, strict=True)), "from": old, "to": new}
+                for *key, old, new in _sample(reader, columns, test, limit)
+            ]
+            result.columns[shared[at].name] = {"changed": changed, "samples": samples}

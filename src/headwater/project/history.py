@@ -1,0 +1,66 @@
+"""What a branch has seen of a dataset, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from headwater import clock
+from headwater.errors import Refusal
+from headwater.project.view import View
+from headwater.store import TRUNK, Version
+
+
+@dataclass
+class Entry:
+    """One arrival of a version. A version that was reused or rolled back to arrives again."""
+
+    version: Version
+    at: float
+    branch: str
+    cause: str
+    build: int | None
+    stored: bool
+    present: bool = False
+    held: bool = False
+
+    def as_dict(self) -> dict[str, Any]:
+        version = self.version
+        facts = {"version": version.id, "at": clock.iso(self.at), "created": clock.iso(version.created)}
+        return vars(self) | facts | {"rows": version.rows, "commit": version.commit, "inputs": version.inputs}
+
+
+def history(view: View, name: str) -> list[Entry]:
+    """Newest first."""
+    store, entries = view.store, []
+    with_pointer = store.branches.pointers(view.key, [name]).get(name)
+    for move in reversed(store.branches.moves(view.key, name)):
+        if move.version and (version := store.versions.get(move.version)):
+            branch = view.trunk if move.branch == TRUNK else move.branch
+            stored = not version.collected and store.files.is_whole(version)
+            entries.append(Entry(version, move.at, branch, move.cause, move.build or version.build, stored))
+    if not entries:
+        view.graph.producer(name)
+    for entry in entries:
+        if with_pointer and entry.version.id == with_pointer.version.id:
+            entry.present, entry.held = True, with_pointer.held or bool(with_pointer.held_on_trunk)
+            break
+    return entries
+
+
+def versions_at(view: View, names: Collection[str], moment: float) -> dict[str, Version]:
+    """The versions that the branch saw at `moment`."""
+    found = {}
+    for name in sorted(names):
+        moves = view.store.branches.moves(view.key, name)
+        if not moves:
+            view.graph.producer(name)
+        past = [move.version for move in moves if move.at <= moment]
+        version = view.store.versions.get(past[-1]) if past and past[-1] else None
+        if version is None:
+            what = "had been dropped" if any(past) else "did not exist yet"
+            message = f"`{name}` {what} on {view.branch} at {clock.iso(moment)}"
+            raise Refusal(message, f"`headwater history {name}` lists its versions")
+        found[name] = version
+    return found
