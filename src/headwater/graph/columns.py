@@ -130,7 +130,9 @@ class _Script:
         for name in query.named_selects:
             pairs: set[tuple[str, str]] = set()
             column = exp.column(name, quoted=True)
-            for node in lineage(column, query, dialect="duckdb", scope=scope, trim_selects=False, copy=False).walk():
+            for node in lineage(
+                column, query, schema, dialect="duckdb", scope=scope, trim_selects=False, copy=False
+            ).walk():
                 if isinstance(node.expression, exp.Placeholder):
                     raise Opaque(f"the origin of `{name}` is not known")
                 if isinstance(node.expression, exp.Table) and (read := self.tables.get(fold(node.expression.name))):

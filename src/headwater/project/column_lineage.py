@@ -66,8 +66,11 @@ def column_lineage(view: View, name: str, column: str, direction: Direction) -> 
     for dataset, each in sorted(waiting, key=lambda node: rank[graph.producers[node[0]]]):
         producer = graph.producers[dataset]
         nodes[f"{dataset}.{each}"] = {
-            "kind": "opaque" if dataset in opaque else producer.kind, "transform_id": producer.id,
-            "dataset": dataset, "column": None if each == _ANY else each, "opaque": opaque.get(dataset),
+            "kind": "opaque" if dataset in opaque else producer.kind,
+            "transform_id": producer.id,
+            "dataset": dataset,
+            "column": None if each == _ANY else each,
+            "opaque": opaque.get(dataset),
         }
     links = [(".".join(read), ".".join(made)) for read, made in edges if read in seen]
     return Lineage(f"{name}.{column}", direction, nodes, links)

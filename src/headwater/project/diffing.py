@@ -197,7 +197,8 @@ def _by_key(reader: Reader, result: Diff, shared: list[_Shared], sides: list[str
         for times, *values in cursor.execute(repeats).fetchall():
             shown = ", ".join(f"{k} = {'NULL' if v is None else v}" for k, v in zip(result.key, values, strict=True))
             raise Refusal(
-                f"the key is not unique in version {about['version']} of `{result.dataset}`: {times:,} rows have {shown}",
+                f"the key is not unique in version {about['version']} of `{result.dataset}`:"
+                f" {times:,} rows have {shown}",
                 "add another --key, or leave it out to compare whole rows",
             )
     items = ", ".join(f"a.c{at} AS a{at}, b.c{at} AS b{at}" for at in range(len(shared)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -34,12 +35,15 @@ def json_rows(table: Table, limit: int | None = None) -> Iterator[str]:
     pairs = []
     for name, kind in zip(relation.columns, relation.types, strict=True):
         value = identifier(name)
-        if kind.id in ("decimal", "hugeint", "uhugeint", "bignum"):  # to_json would pass them through a double
-            value = f"{value}::VARCHAR::JSON"
+        if kind.id in ("decimal", "hugeint", "uhugeint", "bignum"):  # DuckDB's JSON passes them through a double
+            value = f"{value}::VARCHAR"
         elif kind.id.startswith("timestamp"):
-            value = f"replace({value}::VARCHAR, ' ', 'T')"
-        pairs.append(f"{literal(name)}, {value}")
-    for (row,) in _batches(relation.project(f"json_object({', '.join(pairs)})::VARCHAR")):
+            value = f"to_json(replace({value}::VARCHAR, ' ', 'T'))::VARCHAR"
+        else:
+            value = f"to_json({value})::VARCHAR"
+        label = literal(json.dumps(name, ensure_ascii=False) + ":")
+        pairs.append(f"{label} || coalesce({value}, 'null')")
+    for (row,) in _batches(relation.project(f"'{{' || concat_ws(',', {', '.join(pairs)}) || '}}'")):
         odd = "NaN" in row or "Infinity" in row
         yield re.sub(_NON_FINITE, lambda match: match[1] or f'"{match[0]}"', row) if odd else row
 
