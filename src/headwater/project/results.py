@@ -36,7 +36,7 @@ def json_rows(table: Table, limit: int | None = None) -> Iterator[str]:
     for name, kind in zip(relation.columns, relation.types, strict=True):
         value = identifier(name)
         if kind.id in ("decimal", "hugeint", "uhugeint", "bignum"):  # DuckDB's JSON passes them through a double
-            value = f"{value}::VARCHAR"
+            value = rf"regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')"  # JSON has no .5
         elif kind.id.startswith("timestamp"):
             value = f"to_json(replace({value}::VARCHAR, ' ', 'T'))::VARCHAR"
         else:
