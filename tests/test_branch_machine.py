@@ -143,10 +143,10 @@ class Model:
             move for move in self.moves if move[1] == name and move[0] in ("main", branch)
         ):
             trunk, has_own = (version, has_own) if where == "main" else (trunk, version is not None)
-            if cause != "rollback" and (where != "main" or not has_own):
+            if where != "main" or not has_own:
+                while cause == "rollback" and version in shown and shown.pop() is not version:
+                    continue
                 shown.append(version or trunk)
-        while shown and shown.pop() is not present.version:
-            continue
         earlier = [version for version in shown if version is not present.version]
         if not earlier or not earlier[-1].stored:
             raise Refused
