@@ -35,3 +35,15 @@ def test_history_and_the_past(ws):
     assert "12345678901234567890.12" in ws.cli("show", "t", "--json").stdout
     ws.remove("transforms/t.sql")
     assert "present" in ws.cli("history", "t").stdout
+
+
+def test_diff_between_branches_names_inputs_as_the_cause_and_a_new_dataset_as_all_added(ws):
+    ws.csv(raw="n\n1\n")
+    ws.sql(copy="FROM raw")
+    ws.build()
+    ws.csv(raw="n\n1\n2\n")
+    ws.sql(born="FROM raw")
+    ws.build(branch="x")
+    copy, born = (ws.json("diff", name, "--branch", "x") for name in ("copy", "born"))
+    assert (copy["added"], copy["causes"]["code"], copy["causes"]["inputs"]) == (1, False, ["raw"])
+    assert (born["added"], born["removed"]) == (2, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from headwater.errors import Refusal, did_you_mean
@@ -63,11 +63,15 @@ def diff(view: View, name: str, base: str | int | None, to: str | int | None, ke
     reader = Reader(view)
     new, new_branch = _side(view, name, to)
     if base is not None or new_branch not in (None, view.trunk):
-        old, old_branch = _side(view, name, view.trunk if base is None else base)
+        born_here = base is None and name not in view.store.branches.own(TRUNK)  # so all of it is added
+        nothing = replace(new, id=0, digest="", rows=0, files=[])
+        old, old_branch = (
+            (nothing, view.trunk) if born_here else _side(view, name, view.trunk if base is None else base)
+        )
     else:
         old, old_branch = _previous(view, new), None
     before, after = ({fold(column[0]): column for column in each.columns} for each in (old, new))
-    keys = list(dict.fromkeys(map(fold, key)))
+    keys = list(dict.fromkeys(map(fold, key))) or (["path"] if {old.kind, new.kind} <= {"model", "files"} else [])
     for column in keys:
         for version, columns in ((old, before), (new, after)):
             if column not in columns:
@@ -85,12 +89,10 @@ def diff(view: View, name: str, base: str | int | None, to: str | int | None, ke
     )
     if result.identical:
         return result
-    if old.rows is None or new.rows is None:
-        return result
     for version in (old, new):
         reader.whole({name: version}, past=True)
     shared = [_Shared.of(before[each], after[each]) for each in dict.fromkeys([*keys, *after]) if each in before]
-    if not shared:
+    if not shared and old.rows is not None and new.rows is not None:
         result.added, result.removed = new.rows, old.rows
         return result
     items = ", ".join(f"{column.value} AS c{at}" for at, column in enumerate(shared))

@@ -39,8 +39,8 @@ class _Unknown(Exception):
 
 
 class Binder:
-    def __init__(self, view: View, engine: Engine) -> None:
-        self._view, self._engine = view, engine
+    def __init__(self, view: View, engine: Engine, before: Binder | None = None) -> None:
+        self._view, self._engine, self._before = view, engine, before.schemas if before else {}
         self._rebuilder = Rebuilder(view.graph, view.tree, view.settings, view.store, view.key)
         self.schemas: dict[str, list[Column]] = {}
         self.states: dict[Transform, tuple[str, str]] = {}
@@ -48,7 +48,7 @@ class Binder:
 
     def bind(self, transforms: Iterable[Transform]) -> None:
         """Bind these, and the upstream that their schemas come from."""
-        for each in self._view.graph.walk(transforms, "upstream", lambda each: each.kind == "sql"):
+        for each in self._view.graph.walk(transforms, "upstream"):
             self.states[each] = self._state(each)
 
     def _state(self, transform: Transform) -> tuple[str, str]:
@@ -74,6 +74,9 @@ class Binder:
         same = [v.columns for v in versions if logic(v.recipe["code"], v.recipe["variables"]) == logic_of(transform)]
         if len(same) < len(transform.outputs):
             raise _Unknown(why)
+        for name in transform.inputs.keys() & self.schemas.keys() & self.pointers.keys():
+            if self.pointers[name].version.columns != self.schemas[name]:
+                raise _Unknown(f"it was not built from these columns of {name}")
         return same
 
     def _columns(self, transform: Transform) -> list[list[Column]]:
@@ -89,20 +92,26 @@ class Binder:
                     return [fresh[0].columns]
                 (files,) = matches.values()
                 return [_file_columns(session, files, transform.spec)]
-            if transform.spec["staged"]:
-                for name in transform.inputs:
-                    if name not in self.pointers or self.pointers[name].version.columns != self.schemas[name]:
-                        raise _Unknown("its columns depend on its rows, and it was not built from these inputs")
-                return self._stored(transform, "its columns depend on its rows")
             inputs = {name: Version(name, "table", "", 0, self.schemas[name], []) for name in transform.inputs}
-            prepared = _Empty(session, transform, inputs, matches)
+            return self._bound(_Empty(session, transform, inputs, matches), session, transform)
+
+    def _bound(self, prepared: Prepared, session: Session, transform: Transform) -> list[list[Column]]:
+        statements = [*prepared.program["script"], *filter(None, [prepared.program["query"]])]
+        pivots = prepared.program["staged"] and any("pivot" in prepared.text(each).lower() for each in statements)
+        try:
             for statement in prepared.program["script"]:
                 prepared.execute(statement)
             found = [_describe(session, f"FROM {qualified(p)}")[1] for p in prepared.program["created"].values()]
             if prepared.program["query"]:
                 with prepared.query() as query:
                     found.append(_describe(session, query)[1])
-            return found
+        except HeadwaterError as error:
+            # With no rows a PIVOT makes no columns, so only the loss of a column that an input had proves anything.
+            had = {c[0] for name in transform.inputs if name in self._before for c in self._before[name]}
+            lost = had - {column[0] for name in transform.inputs for column in self.schemas[name]}
+            if not pivots or any(f'"{name}"' in error.problem.message for name in lost):
+                raise
+        return self._stored(transform, "its columns depend on its rows") if pivots else found
 
 
 def _text(problem: Problem) -> str:

@@ -39,7 +39,7 @@ def review(new: View, base: str, targets: Sequence[str] = (), target_only: bool 
         removed = [name for name in removed if wanted.intersection(graph.readers.get(name, ()))]
     with tempfile.TemporaryDirectory() as scratch:
         before = _bound(old, [previous[each] for each in affected if each in previous], scratch)
-        after = _bound(new, affected, scratch)
+        after = _bound(new, affected, scratch, before)
     for name, heir in _removed(old, new, removed, previous):
         made.datasets.append(Affected(name, "removed", heir))
     chosen = set(affected)
@@ -84,9 +84,9 @@ def _removed(
     ]
 
 
-def _bound(view: View, transforms: list[Transform], scratch: str) -> Binder:
+def _bound(view: View, transforms: list[Transform], scratch: str, before: Binder | None = None) -> Binder:
     with closing(Engine(view.store, view.settings, scratch)) as engine:
-        binder = Binder(view, engine)
+        binder = Binder(view, engine, before)
         binder.bind(transforms)
     return binder
 
