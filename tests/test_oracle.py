@@ -24,7 +24,8 @@ SHAPES = {
     "add": "SELECT k, v + {n} AS v FROM {a}",
     "filter": "SELECT k, v FROM {a} WHERE v % 3 <> {n}",
     "total": "SELECT k, sum(v)::BIGINT AS v FROM {a} GROUP BY k ORDER BY k",
-    "join": "SELECT k, (x.v + y.v) % 50 AS v FROM {a} x JOIN (SELECT k, max(v) AS v FROM {b} GROUP BY k) y USING (k) ORDER BY ALL",
+    "join": "SELECT k, (x.v + y.v) % 50 AS v FROM {a} x JOIN (SELECT k, max(v) AS v FROM {b} GROUP BY k) y"
+    " USING (k) ORDER BY ALL",
     "number": "SELECT k, row_number() OVER () + {n} AS v FROM {a}",
     "variable": "SELECT k, v * $factor AS v FROM {a}",
     "macro": "SELECT k, bump(v) AS v FROM {a}",

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal
 
 from headwater import clock
 from headwater.errors import Refusal
@@ -34,7 +35,18 @@ class Input(Declaration):
 
 @dataclass(frozen=True)
 class Output(Declaration):
-    """A dataset that the transform writes: by returning it, or through `.write()` when it is a parameter."""
+    """A dataset that the transform writes: by returning it, or through `.write()` when it is a parameter.
+
+    One of the kind `model` or `files` is a folder: write into its `.path`, or return the path of a folder.
+    """
+
+    _: KW_ONLY
+    kind: Literal["table", "model", "files"] = "table"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind not in ("table", "model", "files"):
+            raise Refusal(f"an Output cannot be of the kind {self.kind!r}", 'give "table", "model" or "files"')
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,13 @@ class Written:
 
     def write(self, table: Any) -> None:
         self.table = table
+
+    @property
+    def path(self) -> Path:
+        import tempfile
+
+        self.table = folder = self.table or Path(tempfile.mkdtemp())
+        return folder
 
 
 @dataclass(frozen=True)
@@ -93,6 +112,8 @@ class Declared:
 def _for_test(declaration: Declaration, value: Any) -> Any:
     if isinstance(declaration, File) and isinstance(value, str):
         return Path(value)
+    if isinstance(declaration, Input | Output) and isinstance(value, str | Path):
+        return SimpleNamespace(path=Path(value))
     if isinstance(declaration, Input) and not hasattr(value, "duckdb"):
         import duckdb
 

@@ -9,14 +9,25 @@ from headwater.errors import StepError, require
 from headwater.quoting import fold
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import duckdb
 
 
 class Table:
     """The rows of a dataset or query. Nothing is read until one of these methods asks."""
 
-    def __init__(self, relation: Callable[[], duckdb.DuckDBPyRelation]) -> None:
-        self._relation = relation
+    def __init__(
+        self, relation: Callable[[], duckdb.DuckDBPyRelation], folder: Callable[[], Path] | None = None
+    ) -> None:
+        self._relation, self._folder = relation, folder
+
+    @property
+    def path(self) -> Path:
+        """The folder of a model or media set, whose rows list its files."""
+        if not self._folder:
+            raise StepError("this is a table, and has no .path", "read it with .duckdb() or .arrow()")
+        return self._folder()
 
     def duckdb(self) -> duckdb.DuckDBPyRelation:
         return self._relation()

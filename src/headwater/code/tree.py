@@ -61,6 +61,10 @@ class Tree:
                 found = {n: p for n, p in _glob(root, pattern).items() if p not in repository.tracked} | found
         return dict(sorted(found.items()))
 
+    def outside(self, path: str) -> str:
+        """Where a path leads that is written to, or opened as a database: never into a checkout."""
+        return os.path.normpath(os.path.join(self.root, os.path.expanduser(path)))
+
     def is_tracked(self, path: str) -> bool:
         checked_out = path.startswith(os.path.join(self._home, "checkouts", ""))
         return checked_out or (self._repository is not None and path in self._repository.tracked)

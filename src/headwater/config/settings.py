@@ -13,10 +13,9 @@ class _Table:
 
 
 @dataclass(frozen=True)
-class Source(_Table):
-    """`[sources.NAME]`: where a source is, and how to read it."""
+class Reading(_Table):
+    """How to read a data file, where the file does not say so itself."""
 
-    path: str | None = None
     allow_empty: bool = False
     header_row: int | None = None
     separator: str | None = None
@@ -25,6 +24,48 @@ class Source(_Table):
     date_format: str | None = None
     nulls: list[str] | None = None
     types: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source(Reading):
+    """`[sources.NAME]`."""
+
+    path: str | None = None
+    kind: Literal["files"] | None = None
+
+
+@dataclass(frozen=True)
+class Connection(_Table):
+    """`[connections.NAME]`. Any of its texts may hold `${VARIABLE}`."""
+
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Sync(Reading):
+    """`[syncs.NAME]`."""
+
+    connection: str | None = None
+    table: str | None = None
+    query: str | None = None
+    url: str | None = None
+    cursor: str | None = None
+    key: str | list[str] | None = None
+    timeout: Duration | None = None
+    retries: int | None = None
+
+
+@dataclass(frozen=True)
+class Export(_Table):
+    """`[exports.NAME]`."""
+
+    dataset: str
+    path: str | None = None
+    connection: str | None = None
+    table: str | None = None
+    key: str | list[str] | None = None
+    timeout: Duration | None = None
+    retries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +84,9 @@ class Settings(_Table):
     retention: Duration = "7d"
     vars: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
+    connections: dict[str, Connection] = field(default_factory=dict)
+    syncs: dict[str, Sync] = field(default_factory=dict)
+    exports: dict[str, Export] = field(default_factory=dict)
 
 
-NAMED_TABLES: dict[str, type] = {"sources": Source}
+NAMED_TABLES: dict[str, type] = {"sources": Source, "connections": Connection, "syncs": Sync, "exports": Export}

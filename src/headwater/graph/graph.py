@@ -34,6 +34,10 @@ class Graph:
                 if name not in self.producers:
                     transform.problem(*self.unknown(name), line)
                     transform.problems += [each for other in self._nameless for each in other.problems]
+                elif (export := self.producers[name]).kind == "export":
+                    transform.problem(
+                        f"`{name}` is an export, and no dataset", f"read `{next(iter(export.inputs))}`", line
+                    )
         self._rank = self._order()
 
     def _two_producers(self, name: str, first: Transform, second: Transform) -> None:

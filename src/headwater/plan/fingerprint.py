@@ -32,7 +32,7 @@ def match_files(transform: Transform, tree: Tree) -> Matches:
         if not found:
             what = "matches no file" if is_glob(pattern) else "does not exist"
             raise StepError(f"{pattern} {what}", f"paths start at the project root; {hint}")
-        for name, path in found.items():
+        for name, path in () if transform.kind == "source" and transform.spec.kind else found.items():
             if os.stat(path).st_size == 0:
                 raise StepError(f"{name} is empty: it has no bytes", f"put the data back; {hint}")
     return matches
@@ -65,7 +65,9 @@ def logic_of(transform: Transform) -> str:
 
 
 def fingerprint(transform: Transform, recipe: Recipe) -> str:
-    if transform.kind == "source":  # what its files are called does not show in the table, beyond their format
+    if (
+        transform.kind == "source" and not transform.spec.kind
+    ):  # what its files are called does not show in the table, beyond their format
         files = [(split_extension(name)[1:], digest) for name, digest in recipe["files"].items()]
         return digests.of_value({**recipe, "files": files})
     return digests.of_value(recipe)

@@ -52,7 +52,8 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
     if problems:
         raise Refusal.of(sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0)))
     rebuilder.named = set(selection.named if request.by_name else ())
-    rebuilder.forced = set(selection.wanted) if request.force else set()
+    rebuilder.forced = set(selection.wanted) if request.force or request.full_refresh else set()
+    rebuilder.request = request
 
     plan = Plan(branch)
     verdicts = foresee(rebuilder, transforms)
@@ -68,6 +69,7 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
             transform.target, transform.id, transform.kind, transform.outputs, waits_for, verdict.reason, verdict.action
         )
         plan.steps.append(step)
+    plan.steps.sort(key=lambda step: step.kind == "export")  # nothing waits for one
     if request.root is not None and not transforms:
         plan.notes.append(f"nothing lies downstream of `{request.root}`")
     plan.notes += _stale_side_inputs(rebuilder, selection.taken_as_is)

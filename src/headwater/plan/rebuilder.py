@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -12,6 +13,7 @@ from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.graph import Graph
 from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of, variables_of
+from headwater.plan.selection import Request
 from headwater.quoting import listed
 from headwater.store import TRUNK, Recipe, Store, Version
 from headwater.transforms import Transform
@@ -29,6 +31,7 @@ class Verdict:
     matches: Matches = field(default_factory=dict)
     recipe: Recipe = None  # type: ignore[assignment]
     fingerprint: str = ""
+    full_refresh: bool = False
 
 
 class Rebuilder:
@@ -41,6 +44,7 @@ class Rebuilder:
             self.last_move = store.branches.last_move()
             self.pointers = store.branches.pointers(branch)
         self._is_empty = not self.pointers and not store.versions.any()
+        self.request = Request()
         self.named: set[Transform] = set()
         self.forced: set[Transform] = set()
 
@@ -53,6 +57,11 @@ class Rebuilder:
         present = [version for name in transform.outputs if (version := self.present(name))]
         if len(present) < len(transform.outputs):
             present = []
+        if transform.kind == "export":
+            if withheld := self._withheld(transform):
+                return withheld
+            if present and transform.spec.path and not os.path.exists(self.tree.outside(transform.spec.path)):
+                present = []
         if present and (kept := self._kept(transform, present)):
             return kept
         try:
@@ -79,7 +88,8 @@ class Rebuilder:
         )
         always = transform.always or (present[0].details.get("always") if same else None)
         if transform in self.forced:
-            verdict.reason = "forced"
+            verdict.full_refresh = self.request.full_refresh
+            verdict.reason = "full refresh" if verdict.full_refresh else "forced"
         elif same and not always:
             verdict.action, verdict.reason, verdict.versions = "skip", "up to date", present
         elif same:
@@ -103,12 +113,12 @@ class Rebuilder:
         if present:
             return ", ".join(dict.fromkeys(d for v in present for d in differences(transform, v.recipe, recipe)))
         if all(name in self.pointers for name in transform.outputs):
-            return "its files are missing or damaged"
+            return "its file is missing" if transform.kind == "export" else "its files are missing or damaged"
         return "never built"
 
     def _stored(self, transform: Transform, wanted: str) -> list[Version]:
         """The newest stored version of each output. One made under a name that is gone was renamed, and counts."""
-        if self._is_empty:
+        if self._is_empty or transform.kind == "export":
             return []
         candidates = self.store.versions.built_with(wanted)
         if any(each.details.get("always") for each in candidates):
@@ -122,6 +132,14 @@ class Rebuilder:
             version = min(usable, key=lambda v: v.dataset != name)
             found.append(version if version.dataset == name else replace(version, dataset=name, id=0))
         return found
+
+    def _withheld(self, export: Transform) -> Verdict | None:
+        """An export reaches outside the store, so neither a branch nor a try with --var may run it in passing."""
+        if self.branch != TRUNK:
+            return Verdict("skip", "withheld", note=f"the export `{export.target}` runs on the trunk only")
+        if not self.request.exports and export not in self.named:
+            return Verdict("skip", "withheld", note=f"the export `{export.target}` is left out: name it to run it")
+        return None
 
     def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:
         """The rules by which a step keeps the version that it has, fresh or not."""

@@ -20,6 +20,8 @@ class Request:
     root: str | None = None  # set to propagate from it
     target_only: bool = False
     force: bool = False
+    full_refresh: bool = False  # also discard what has been accumulated
+    exports: bool = True  # else only those that are named
     by_name: bool = True  # the user named the targets, which lets a kept or pinned one run
 
 

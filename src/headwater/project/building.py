@@ -18,6 +18,8 @@ class PlanOptions(TypedDict, total=False):
     branch: str | None
     vars: Mapping[str, Any] | None
     force: bool
+    full_refresh: bool  # force, and also discard the rows that syncs and transforms have accumulated
+    exports: bool  # run the exports that are not named too; the default, unless `vars` is given
     wait: bool  # queue behind a batch that writes the same datasets, rather than be refused
 
 
@@ -42,7 +44,12 @@ def plan(view: View, request: Request, options: PlanOptions) -> tuple[Plan, Rebu
     """The one planner: `build` calls this too, so a plan is refused exactly where the build would be."""
     view.must_be_writable()
     rebuilder = view.rebuilder()
-    request = replace(request, force=options.get("force") or view.settings.rebuild == "always")
+    request = replace(
+        request,
+        force=options.get("force") or view.settings.rebuild == "always",
+        full_refresh=options.get("full_refresh", False),
+        exports=options.get("exports", not view.overrides),
+    )
     made = make_plan(rebuilder, request, view.branch, view.scan.problems)
     if not options.get("wait"):
         view.store.builds.refuse_if_busy(view.key, made.outputs)

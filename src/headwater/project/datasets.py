@@ -57,7 +57,7 @@ def survey(view: View, only: str | None = None) -> list[Dataset]:
             if producer.problems:
                 state = "broken"
             elif verdict.action == "skip":
-                state = "held" if verdict.reason == "held" else "fresh"
+                state = "held" if verdict.reason in ("held", "withheld") else "fresh"
             dataset = Dataset(
                 name, state, verdict.note or verdict.reason, producer.kind, producer.id, [*producer.inputs]
             )

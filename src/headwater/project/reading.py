@@ -55,17 +55,18 @@ class Reader:
         """Refuses a version that cannot be read. A `past` one is claimed, as no pointer keeps gc from it."""
         files = self._view.store.files
         for name, version in versions.items():
+            if version.kind == "export":
+                raise Refusal(f"`{name}` is an export, and no dataset", f"read `{next(iter(version.inputs))}`")
             if version.collected:
                 raise Refusal(
                     f"version {version.id} of `{name}` was freed by gc", "the setting `retention` keeps versions longer"
                 )
-            if not (files.claim if past else files.is_whole)(version):
+            if not (files.claim(version.files) if past else files.is_whole(version)):
                 raise Refusal(f"the files of `{name}` are missing or damaged", f"run `headwater build {name}`")
         return versions
 
     def table(self, version: Version) -> Table:
-        query = self.session.select(version)
-        return Table(lambda: self.cursor.sql(query))
+        return self.session.table(version)
 
     def query(self, sql: str, instead: Mapping[str, Version] | None = None) -> Table:
         view = self._view

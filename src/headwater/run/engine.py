@@ -16,7 +16,9 @@ import duckdb
 from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.quoting import literal, qualified
+from headwater.run.folders import lay_out
 from headwater.store import Column, Store, Version, parquet
+from headwater.tables import Table
 
 _BYTES_PER_THREAD = 125_000_000  # with less, a sort may run out of memory rather than spill
 
@@ -92,9 +94,14 @@ class Session:
 
     def select(self, version: Version) -> str:
         """A query for a version's rows."""
-        paths = self.engine.store.files.paths(version)
+        paths = self.engine.store.files.tables(version)
         self.engine.opened.update(paths)
         return parquet.select(paths, version.columns)
+
+    def table(self, version: Version) -> Table:
+        """A version as user code gets it."""
+        query, store, folder = self.select(version), self.engine.store, self.engine.aside()
+        return Table(lambda: self.cursor.sql(query), lambda: lay_out(store, version, folder))
 
     def bind(self, queries: Mapping[tuple[str, ...], str]) -> None:
         """Let each name stand for its query."""

@@ -139,7 +139,10 @@ class Execution:
     def _tasks(self) -> list[Task]:
         settings, tasks = self._rebuilder.settings, dict[int, Task]()
         usual_timeout = clock.seconds(settings.timeout)
+        inside = [build.id for build in self.builds.values() if build.kind != "export"]
         for id, build in self.builds.items():
+            if self._options.atomic and build.kind == "export":
+                build.depends_on = inside
             transform = self._rebuilder.graph.producers[build.target_id]
             last = self._rebuilder.pointers.get(build.target_id)
             tasks[id] = Task(
@@ -157,7 +160,9 @@ class Execution:
         why = "the batch stopped"
         try:
             options = self._options
-            publisher = Publisher(self._rebuilder, self.builds, options.atomic, options.on_change, self._scheduler.fail)
+            publisher = self._publisher = Publisher(
+                self._rebuilder, self.builds, options.atomic, options.on_change, self._scheduler.fail
+            )
             self._scheduler.run(publisher.record, partial(self._store.builds.asked_to_cancel, self.group_id))
             publisher.finish()
         except BaseException as error:
@@ -175,6 +180,8 @@ class Execution:
 
     def _step(self, transform: Transform, build: int, attempt: Attempt) -> Outcome:
         inputs = {name: self._made.get(name) or self._rebuilder.pointers[name].version for name in transform.inputs}
+        if transform.kind == "export":  # what leaves the store cannot be taken back, so it must be published first
+            self._publisher.wait_for(self.builds[build].depends_on, attempt)
         for rereads in range(_REREADS + 1):
             try:
                 outcome = self._make(transform, inputs, build, attempt)
@@ -193,7 +200,7 @@ class Execution:
             raise verdict.error
         if verdict.action == "skip":
             return Outcome(verdict.versions, True, "its inputs came out as they were")
-        if verdict.action == "reuse" and all(map(self._store.files.claim, verdict.versions)):
+        if verdict.action == "reuse" and all(self._store.files.claim(each.files) for each in verdict.versions):
             return Outcome(verdict.versions, True, verdict.reason)
 
         present = {name: version for name in transform.outputs if (version := self._rebuilder.present(name))}
@@ -203,6 +210,8 @@ class Execution:
         finally:  # also after an error, which a half-written file may have caused
             files = verdict.recipe["files"]
             self._resources.confirm({path: files[n] for found in verdict.matches.values() for n, path in found.items()})
+        if all(version.id for version in versions):  # the runner found that nothing has changed out there
+            return Outcome(versions, True, "its source is unchanged")
         for slot, version in enumerate(versions):
             version.recipe, version.fingerprint, version.slot = verdict.recipe, verdict.fingerprint, slot
             version.sources, version.build, version.commit = inputs, build, self._options.commit

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +37,18 @@ class Job:
     def session(self) -> Iterator[Session]:
         with self.resources.engine().session() as session, self.attempt.interruptible(session.interrupt):
             yield session
+
+    def aside(self, extension: str = "") -> str:
+        return self.resources.engine().aside(extension)
+
+    def copy_in(self, path: str, digest: str, extension: str) -> StoredFile:
+        """Store a copy of one of the user's files, unless the store has that content."""
+        file: StoredFile = {"name": digest + extension, "bytes": os.stat(path).st_size}
+        if self.store.files.claim([file]):
+            return file
+        copy = shutil.copyfile(path, self.aside())
+        self.resources.confirm({path: digest})
+        return self.store.files.take(copy, extension, digest)
 
     def keep(self, dataset: str, written: Written, **details: Any) -> Version:
         file = self.store.files.take(written.path)

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from headwater import clock
+from headwater.config.secrets import scrubber
 from headwater.errors import StepError
 from headwater.plan import Rebuilder
-from headwater.run.scheduler import Task
+from headwater.run.scheduler import Attempt, Task
 from headwater.store import Build, Status, Version
 
 
@@ -20,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 class Publisher:
-    """With `atomic`, a finished step's versions are stored but stay unseen, and its build RUNNING, until `finish`."""
+    """With `atomic`, a finished step's versions are stored but unseen, and its build RUNNING, until all are."""
 
     def __init__(
         self,
@@ -31,8 +32,11 @@ class Publisher:
         fail: Callable[[int, str], None],
     ) -> None:
         self._store, self._branch, self._seen = rebuilder.store, rebuilder.branch, rebuilder.pointers
-        self._builds, self._atomic, self._listener, self._fail = builds, atomic, listener, fail
+        self._builds, self._listener, self._fail = builds, listener, fail
+        self._scrub = scrubber(rebuilder.settings)
+        self._together = {id for id, build in builds.items() if atomic and build.kind != "export"}
         self._finished: dict[int, Task] = {}
+        self._committed: dict[int, Status] = {}
         self._tell(builds.values())
 
     def record(self, tasks: list[Task]) -> None:
@@ -47,35 +51,46 @@ class Publisher:
                     except StepError as error:
                         self._fail(task.id, str(error))
                         continue
-                    if self._atomic:
+                    if build.id in self._together:
                         status = "RUNNING"
                     else:
                         self._publish(build, task.result)
                 if build.status != status:
-                    changed.append(_noted(build, task, status, task.error))
+                    changed.append(self._noted(build, task, status, task.error))
+            if self._together and self._together <= self._finished.keys():
+                changed = [build for build in changed if build.id not in self._together] + self._release(None)
             store.builds.update(changed)
-            store.builds.append_log(line for task in tasks for line in task.lines)
+            store.builds.append_log((*line[:3], self._scrub(line[3])) for task in tasks for line in task.lines)
         self._tell(changed)
 
     def finish(self) -> None:
-        if not self._atomic:
-            return
-        builds = [self._builds[id] for id in self._finished]
-        with self._store.catalog.transaction():
-            whole = len(builds) == len(self._builds)
-            status: Status = "SUCCESS" if whole else "CANCELLED"
-            error = None if whole else "not published: the batch is atomic, and another step did not succeed"
-            try:
-                for build in builds if whole else ():
-                    self._confirm(self._finished[build.id].result)
-            except StepError as obstacle:
-                status, error = "FAILED", str(obstacle)
-            for build in builds:
-                if status == "SUCCESS":
-                    self._publish(build, self._finished[build.id].result)
-                _noted(build, self._finished[build.id], status, error)
-            self._store.builds.update(builds)
-        self._tell(builds)
+        if self._together:
+            with self._store.catalog.transaction():
+                builds = self._release("not published: the batch is atomic, and another step did not succeed")
+                self._store.builds.update(builds)
+            self._tell(builds)
+
+    def wait_for(self, ids: list[int], attempt: Attempt) -> None:
+        """From a step's thread: return once these builds are published."""
+        for id in ids:
+            while self._committed.get(id) in (None, "PENDING", "RUNNING") and not attempt.stopped.wait(0.01):
+                continue
+            if self._committed.get(id) != "SUCCESS":
+                raise StepError(f"`{self._builds[id].target_id}` was not published")
+
+    def _release(self, error: str | None) -> list[Build]:
+        """End the builds of an atomic batch together: published, or with `error`, none of them."""
+        tasks = [task for id, task in self._finished.items() if id in self._together]
+        self._together = set()
+        status: Status = "CANCELLED" if error else "SUCCESS"
+        try:
+            for task in () if error else tasks:
+                self._confirm(task.result)
+        except StepError as obstacle:
+            status, error = "FAILED", str(obstacle)
+        for task in () if error else tasks:
+            self._publish(self._builds[task.id], task.result)
+        return [self._noted(self._builds[task.id], task, status, error) for task in tasks]
 
     def _keep(self, build: Build, task: Task) -> None:
         for id in build.depends_on:
@@ -104,12 +119,13 @@ class Publisher:
         counts = [version.rows for version in outcome.versions if version.rows is not None]
         build.rows = sum(counts) if counts else None
 
+    def _noted(self, build: Build, task: Task, status: Status, error: str | None) -> Build:
+        build.status, build.error, build.started = status, error and self._scrub(error), task.started
+        build.finished = (task.finished or clock.now()) if build.is_over else None
+        return build
+
     def _tell(self, builds: Iterable[Build]) -> None:
-        for build in builds if self._listener else ():
-            self._listener(replace(build))  # type: ignore[misc]
-
-
-def _noted(build: Build, task: Task, status: Status, error: str | None) -> Build:
-    build.status, build.error, build.started = status, error, task.started
-    build.finished = (task.finished or clock.now()) if build.is_over else None
-    return build
+        for build in builds:
+            self._committed[build.id] = build.status
+            if self._listener:
+                self._listener(replace(build))

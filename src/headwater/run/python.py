@@ -12,10 +12,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing import Pipe
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from headwater.errors import Problem, StepError
 from headwater.plan.fingerprint import Matches
+from headwater.run import folders
 from headwater.store import Version
 from headwater.transforms import Function
 
@@ -38,8 +39,14 @@ class Call:
 
 
 @dataclass
+class Folder:
+    path: str
+    kind: Literal["model", "files"]
+
+
+@dataclass
 class Answer:
-    outputs: dict[str, Written]
+    outputs: dict[str, Written | Folder]
     undeclared: str | None = None
     problem: Problem | None = None
     spent: bool = False  # the step changed its process in a way that the next must not inherit
@@ -151,4 +158,11 @@ def run(job: Job) -> list[Version]:
         message, hint, file, line = answer.problem
         raise StepError(message, hint, file or transform.file, line or transform.line)
     details = {"always": answer.undeclared} if answer.undeclared else {}
-    return [job.keep(name, answer.outputs[name], **details) for name in transform.outputs]
+    versions = []
+    for name in transform.outputs:
+        if isinstance(output := answer.outputs[name], Folder):
+            versions.append(folders.keep(job, name, output.kind, folders.take_written(job, output.path)))
+        else:
+            versions.append(job.keep(name, output))
+        versions[-1].details |= details
+    return versions

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import shutil
+import os
+import re
 
 from headwater.connectors.files import load
+from headwater.run import folders
 from headwater.run.job import Job, table_version
 from headwater.store import StoredFile, Version
 
 
 def run(job: Job) -> list[Version]:
     transform = job.transform
-    (files,) = job.verdict.matches.values()
+    ((pattern, files),) = job.verdict.matches.items()
+    if transform.spec.kind == "files":
+        base = os.path.dirname(re.split(r"[*?\[]", os.path.expanduser(pattern))[0]) or "."
+        return [folders.keep(job, transform.target, "files", folders.take_source(job, files, base))]
     digest_of = {path: job.verdict.recipe["files"][name] for name, path in files.items()}
     with job.session() as session:
         before = job.present.get(transform.target)
@@ -20,9 +25,7 @@ def run(job: Job) -> list[Version]:
         stored: list[StoredFile] = []
         for path, rows in zip(loaded.paths, loaded.rows, strict=True):
             if path in digest_of:  # the user's own Parquet file: a copy of it is the version
-                copy = shutil.copyfile(path, aside())
-                job.resources.confirm({path: digest_of[path]})
-                stored.append(job.store.files.take(copy, digest=digest_of[path]))
+                stored.append(job.copy_in(path, digest_of[path], ".parquet"))
             else:
                 stored.append(job.store.files.take(path))
             stored[-1]["rows"] = rows

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from headwater import digests
-from headwater.config import Source
+from headwater.config import Reading
 from headwater.plan.fingerprint import Matches
 from headwater.quoting import file_list, qualified
 from headwater.run.engine import Session, explain
@@ -46,7 +46,7 @@ class Prepared:
     def _read(self, files: dict[str, str]) -> str:
         from headwater.connectors.files import load
 
-        loaded = load(self._session.cursor, files, Source(), self._session.engine.aside, self._session.write)
+        loaded = load(self._session.cursor, files, Reading(), self._session.engine.aside, self._session.write)
         return parquet.select(loaded.paths, loaded.columns)
 
     def text(self, statement: Statement) -> str:

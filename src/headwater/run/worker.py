@@ -8,6 +8,7 @@ import fcntl
 import logging
 import os
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -26,9 +27,9 @@ from headwater.quoting import fold
 from headwater.run.audit import Audit
 from headwater.run.engine import Engine, Session, Written
 from headwater.run.modules import UserModules
-from headwater.run.python import Answer, Call
+from headwater.run.python import Answer, Call, Folder
 from headwater.store import Store, parquet
-from headwater.tables import Table, as_relation
+from headwater.tables import as_relation
 from headwater.transforms import dataset_of
 
 # Options of a library outlive the step that sets them, and no library has one way to take them back.
@@ -51,7 +52,7 @@ class Writer:
 class Step:
     def __init__(self, call: Call, session: Session) -> None:
         self._call, self._session = call, session
-        self.outputs: dict[str, Written] = {}
+        self.outputs: dict[str, Written | Folder] = {}
 
     def run(self, modules: UserModules) -> None:
         spec = self._call.function
@@ -63,18 +64,37 @@ class Step:
         if declared and (declared.returns and declared.returns.as_dict()) != spec["returns"]:
             raise StepError("the Output changes as the module runs", "build it from constants alone")
         result = function(**arguments)
-        if spec["returns"]:
+        if spec["returns"] and spec["returns"]["kind"] != "table":
+            if not isinstance(result, str | os.PathLike) or not os.path.exists(result):
+                raise StepError(
+                    f"expected the path of a folder, and got {result!r:.80}", "or write into a parameter's .path"
+                )
+            (shutil.copytree if os.path.isdir(result) else shutil.copy)(
+                result, self._folder(spec["returns"], is_made=not os.path.isdir(result))
+            )
+        elif spec["returns"]:
             self.write(dataset_of(spec["returns"]["name"]), result)
         for name, each in spec["parameters"].items():
-            if each["declares"] == "Output" and dataset_of(each["name"]) not in self.outputs:
-                raise StepError(f"the output `{each['name']}` was not written", f"call {name}.write(table)")
+            written = self.outputs.get(dataset_of(each["name"]))
+            is_empty = isinstance(written, Folder) and written.kind == "model" and not os.listdir(written.path)
+            if each["declares"] == "Output" and (written is None or is_empty):
+                hint = f"write its files into {name}.path" if is_empty else f"call {name}.write(table)"
+                raise StepError(f"the output `{each['name']}` was not written", hint)
+
+    def _folder(self, declaration: dict[str, Any], is_made: bool = True) -> Path:
+        path = os.path.realpath(self._session.engine.aside())
+        self.outputs[dataset_of(declaration["name"])] = Folder(path, declaration["kind"])
+        if is_made:
+            os.mkdir(path)
+        return Path(path)
 
     def _argument(self, declaration: dict[str, Any]) -> Any:
         name = declaration["name"]
         match declaration["declares"]:
             case "Input":
-                query = self._session.select(self._call.inputs[dataset_of(name)])
-                return Table(lambda: self._session.cursor.sql(query))
+                return self._session.table(self._call.inputs[dataset_of(name)])
+            case "Output" if declaration["kind"] != "table":
+                return SimpleNamespace(path=self._folder(declaration))
             case "Output":
                 return Writer(dataset_of(name), self)
             case "Var":

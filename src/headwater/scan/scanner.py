@@ -12,6 +12,7 @@ from headwater.cache import Cache
 from headwater.code.tree import Tree
 from headwater.config import Settings
 from headwater.errors import HeadwaterError, Problem, Refusal
+from headwater.scan.configured import find_exports, find_syncs
 from headwater.scan.facts import PythonFacts, SqlFacts
 from headwater.scan.libraries import Libraries
 from headwater.scan.sources import find_sources
@@ -120,7 +121,10 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
         transforms += modules.transforms()
         warnings += modules.warnings
         files.libraries.save()
-    linker.link({name for transform in transforms for name in transform.outputs})
+    transforms += find_syncs(settings)
+    datasets = {name for transform in transforms for name in transform.outputs}
+    linker.link(datasets)
+    transforms += find_exports(settings, datasets)
     return Scan(transforms, problems, warnings + linker.warnings)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
+from dataclasses import replace
 
-from headwater import digests
-from headwater.code.tree import Tree
+from headwater.code.tree import Tree, is_glob
 from headwater.config import FILE_NAME, Settings, Source
 from headwater.errors import Problem, did_you_mean
 from headwater.formats import FORMATS, split_extension
+from headwater.scan.configured import code_of
 from headwater.scan.naming import name_of
 from headwater.transforms import Transform
 
@@ -23,8 +23,7 @@ def find_sources(tree: Tree, settings: Settings, libraries: dict[str, str]) -> t
     claimed: set[str] = set()  # a file that a configured source reads is not also a dataset of its own
 
     def add(name: str, path: str, file: str, options: Source) -> Transform:
-        reading = {key: value for key, value in asdict(options).items() if value or value == 0}
-        code = digests.of_value({key: reading[key] for key in reading.keys() - {"path", "allow_empty"}})
+        code = code_of(replace(options, path=path if options.kind else None))  # a table is the same wherever it lies
         transform = Transform(path if file == path else f"sources.{name}", "source", file, None, [name], code=code)
         transform.files, transform.spec, transform.libraries = [path], options, libraries
         transform.allow_empty = options.allow_empty or settings.allow_empty
@@ -32,10 +31,11 @@ def find_sources(tree: Tree, settings: Settings, libraries: dict[str, str]) -> t
         return transform
 
     for name, options in settings.sources.items():
-        if options.path:
-            add(name, options.path, FILE_NAME, options)
-            if "sources" in options.path or options.path.startswith("*"):
-                claimed.update(tree.match(options.path).values())
+        if pattern := options.path or (options.kind and f"sources/{name}"):
+            pattern += "/**/*" if options.kind and not is_glob(pattern) else ""
+            add(name, pattern, FILE_NAME, options)
+            if "sources" in pattern or pattern.startswith("*"):
+                claimed.update(tree.match(pattern).values())
     for file, path in tree.data_files("sources").items():
         if path in claimed:
             continue

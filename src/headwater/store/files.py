@@ -23,6 +23,10 @@ class Files:
     def paths(self, version: Version) -> list[str]:
         return [self.path(file) for file in version.files]
 
+    def tables(self, version: Version) -> list[str]:
+        """The Parquet files that hold its rows. For a model or media set, those rows list its files."""
+        return [self.path(file) for file in version.files if "path" not in file]
+
     def is_whole(self, version: Version) -> bool:
         return all(self._is_there(file["name"], file["bytes"]) for file in version.files)
 
@@ -57,12 +61,12 @@ class Files:
         self._unflushed.add(path)
         return file
 
-    def claim(self, version: Version) -> bool:
-        """Whether an old version is whole. If so, gc leaves its files for as long as the running batch lasts."""
+    def claim(self, files: list[StoredFile]) -> bool:
+        """Whether these old files are whole. If so, gc leaves them for as long as the present lease lasts."""
         with contextlib.suppress(OSError), self._leases.guard():  # it is gone, or the store may only be read
-            for path in self.paths(version):
-                os.utime(path)
-        return self.is_whole(version)
+            for file in files:
+                os.utime(self.path(file))
+        return all(self._is_there(file["name"], file["bytes"]) for file in files)
 
     def flush(self, versions: Iterable[Version]) -> None:
         if paths := self._unflushed.intersection(path for version in versions for path in self.paths(version)):

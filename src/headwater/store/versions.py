@@ -18,6 +18,7 @@ class StoredFile(TypedDict):
     name: str  # its digest and extension
     bytes: int
     rows: NotRequired[int]
+    path: NotRequired[str]  # its place in a model or media set; a file without one is Parquet
 
 
 class Recipe(TypedDict):
@@ -34,7 +35,7 @@ class Recipe(TypedDict):
 @dataclass(slots=True, eq=False)
 class Version:
     dataset: str
-    kind: Literal["table"]
+    kind: Literal["table", "model", "files", "export"]
     digest: str  # of its content: equal digests mean equal rows in equal order
     rows: int | None
     columns: list[Column]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from headwater.config import Source
+from headwater.config import Reading
 from headwater.connectors.files.judging import MISFIT, Judge, Texts, Undecided
 from headwater.connectors.files.layout import Layout, find_layout, tidy
 from headwater.connectors.files.readings import EMPTY
@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 200
 def read(
     cursor: duckdb.DuckDBPyConnection,
     files: Sequence[Unpacked],
-    options: Source,
+    options: Reading,
     aside: Aside,
     write: Callable[[str], T],
 ) -> tuple[T | None, dict[str, Any]]:
@@ -54,7 +54,7 @@ def read(
 class _Table:
     """Files matched by column name."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, layouts: list[Layout], options: Source) -> None:
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, layouts: list[Layout], options: Reading) -> None:
         self._judge, self._layouts = Judge(cursor, options), layouts
         self.readings: dict[str, str] = {}
         self._named = {fold(name) for layout in layouts for name in layout.names}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection
 
-from headwater.config import Source
+from headwater import config
 from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading, plain_number, readings
 from headwater.errors import StepError
 from headwater.quoting import literal
@@ -34,7 +34,7 @@ class Undecided(Exception):
 
 
 class Judge:
-    def __init__(self, cursor: DuckDBPyConnection, options: Source) -> None:
+    def __init__(self, cursor: DuckDBPyConnection, options: config.Reading) -> None:
         self._cursor, self._options = cursor, options
         self.readings = readings(options.decimal, options.date_format)
         self._words = {"", *(NULL_WORDS if options.nulls is None else options.nulls)}

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import IO
 
-from headwater.config import Source
+from headwater.config import Reading
 from headwater.connectors.files.text import Aside, undecodable
 from headwater.errors import StepError
 from headwater.quoting import counted, file_list, fold, literal
@@ -57,7 +57,7 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def find_layout(name: str, path: str, options: Source) -> Layout | None:
+def find_layout(name: str, path: str, options: Reading) -> Layout | None:
     """None for a file that holds nothing."""
     try:
         with _open(path) as file:
@@ -92,7 +92,7 @@ def _width(rows: list[list[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
-def _find_separator(name: str, head: str, options: Source) -> str:
+def _find_separator(name: str, head: str, options: Reading) -> str:
     """The one that cuts the most rows into the same number of fields."""
     scores = {}
     for separator in _SEPARATORS:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from headwater.config import Source
+from headwater.config import Reading
 from headwater.errors import StepError
 from headwater.formats import split_extension
 from headwater.quoting import file_list, identifier, listed
@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
 def load(
     cursor: duckdb.DuckDBPyConnection,
     files: Mapping[str, str],
-    options: Source,
+    options: Reading,
     aside: Callable[[str], str],
     write: Write,
     columns_if_empty: Columns | None = None,

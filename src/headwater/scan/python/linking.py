@@ -164,7 +164,10 @@ class Modules:
                     [name, *(unit["digest"] for unit in self._files[each][0]["units"])]
                     for name, each in helpers.items()
                 ),
-                "declared": [(parameter, each["declares"], each["name"]) for parameter, each in declarations.items()],
+                "declared": [
+                    (parameter, each["declares"], each["name"], each.get("kind"))
+                    for parameter, each in declarations.items()
+                ],
                 "place": file if {"__file__", "__name__"} & words else None,
             }
         )

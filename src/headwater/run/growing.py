@@ -1,0 +1,80 @@
+"""New versions that share the files of the present one: by adding rows, or by replacing some."""
+
+from __future__ import annotations
+
+from headwater import digests
+from headwater.errors import StepError
+from headwater.quoting import identifier
+from headwater.run.engine import Session
+from headwater.run.job import Job
+from headwater.store import StoredFile, Version, parquet
+
+_LARGE_ROWS = 1_000_000  # a file this long costs a reader nothing extra, and is never rewritten to join another
+_SMALL_FILES = 4  # this many are left alone
+_RATIO = 4
+
+
+class OtherColumns(StepError):
+    """The new rows do not have the present version's columns."""
+
+
+def append(job: Job, session: Session, present: Version, query: str) -> Version:
+    """`present` with the rows of `query` at its end; `present` itself, if there are none."""
+    return extend(job, session, present, _stored(job, session, present, query))
+
+
+def extend(job: Job, session: Session, present: Version, added: list[StoredFile]) -> Version:
+    if not added:
+        return present
+    version = _version(job, session, present, present.files + added, [file["name"] for file in added])
+    version.parent = present.id  # its first rows are exactly those of `present`, however its files are cut
+    return version
+
+
+def replace(
+    job: Job, session: Session, present: Version, query: str, columns: list[str], keys_query: str | None = None
+) -> Version:
+    """Drop the rows whose `columns` match a row of `keys_query`, by default of `query`, and add the rows of `query`."""
+    files, added = job.store.files, _stored(job, session, present, query)
+    keys = keys_query or parquet.select([files.path(file) for file in added], present.columns)
+    matches = " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
+    kept: list[StoredFile] = []
+    for file in present.files:
+        own = parquet.select([files.path(file)], present.columns)
+        semi, anti = (f"FROM ({own}) AS own {how} JOIN ({keys}\n) AS keys ON {matches}" for how in ("SEMI", "ANTI"))
+        is_touched = session.cursor.execute(f"SELECT 1 FROM ({semi}) LIMIT 1").fetchall()
+        kept += _stored(job, session, present, anti) if is_touched else [file]
+    if kept == present.files:
+        return extend(job, session, present, added)
+    return _version(job, session, present, kept + added, [file["name"] for file in kept + added] + ["replaced"])
+
+
+def _stored(job: Job, session: Session, present: Version, query: str) -> list[StoredFile]:
+    written = session.write(query)
+    if [column[:2] for column in written.columns] != [column[:2] for column in present.columns]:
+        raise OtherColumns(
+            f"the new rows have other columns than `{present.dataset}`", "rebuild it with --full-refresh"
+        )
+    return job.keep(present.dataset, written).files if written.rows else []
+
+
+def _version(job: Job, session: Session, present: Version, files: list[StoredFile], change: list[str]) -> Version:
+    files = compacted(job, session, present, files)
+    digest = digests.of_value([present.digest, change])
+    return Version(present.dataset, "table", digest, sum(file["rows"] for file in files), present.columns, files)
+
+
+def compacted(job: Job, session: Session, like: Version, files: list[StoredFile]) -> list[StoredFile]:
+    """The same rows in the same order, with the small files at the end joined.
+
+    Each file stays several times as long as all that follow it. So n appends leave about log n files, and a row is
+    rewritten about log n times.
+    """
+    first_small = max((at + 1 for at, file in enumerate(files) if file["rows"] >= _LARGE_ROWS), default=0)
+    if len(files) - first_small <= _SMALL_FILES:
+        return files
+    start = len(files) - 2
+    while start > first_small and files[start - 1]["rows"] < _RATIO * sum(file["rows"] for file in files[start:]):
+        start -= 1
+    paths = [job.store.files.path(file) for file in files[start:]]
+    return files[:start] + _stored(job, session, like, parquet.select(paths, like.columns))
