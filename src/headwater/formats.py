@@ -5,6 +5,13 @@ FORMATS = {
     "tsv": "delimited",
     "txt": "delimited",
     "parquet": "parquet",
+    "json": "json",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "xlsx": "excel",
+    "xlsm": "excel",
+    "xls": "excel",
+    "ods": "excel",
 }
 PACKINGS = ("gz", "zst", "zip")
 
@@ -16,3 +23,18 @@ def split_extension(name: str) -> tuple[str, str | None, str | None]:
         inner, kind, _ = split_extension(stem)
         return inner, kind or ("packed" if last.lower() == "zip" else None), last.lower()
     return (stem, FORMATS[last.lower()], None) if stem and last.lower() in FORMATS else (name, None, None)
+
+
+EXPORT_FORMATS = {
+    **{extension: extension for extension in ("csv", "tsv", "parquet", "jsonl", "xlsx", "duckdb", "sqlite")},
+    **{"ndjson": "jsonl", "ddb": "duckdb", "sqlite3": "sqlite", "db": "sqlite"},
+}
+
+
+def export_format(path: str) -> tuple[str | None, str]:
+    """The format to write, and DuckDB's word for its compression. Only text is compressed."""
+    stem, _, last = path.lower().rpartition(".")
+    if compression := {"gz": "gzip", "zst": "zstd"}.get(last):
+        inner = EXPORT_FORMATS.get(stem.rpartition(".")[2])
+        return inner if inner in ("csv", "tsv", "jsonl") else None, compression
+    return EXPORT_FORMATS.get(last), "none"

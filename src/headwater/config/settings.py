@@ -17,6 +17,7 @@ class Reading(_Table):
     """How to read a data file, where the file does not say so itself."""
 
     allow_empty: bool = False
+    sheet: str | None = None
     header_row: int | None = None
     separator: str | None = None
     encoding: str | None = None
@@ -39,6 +40,12 @@ class Connection(_Table):
     """`[connections.NAME]`. Any of its texts may hold `${VARIABLE}`."""
 
     url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    endpoint: str | None = None
+    region: str | None = None
+    access_key_id: str | None = None
+    secret_access_key: str | None = None
+    session_token: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Sync(Reading):
     table: str | None = None
     query: str | None = None
     url: str | None = None
+    format: str | None = None
     cursor: str | None = None
     key: str | list[str] | None = None
     timeout: Duration | None = None
@@ -61,6 +69,7 @@ class Export(_Table):
 
     dataset: str
     path: str | None = None
+    escape_formulas: bool | None = None
     connection: str | None = None
     table: str | None = None
     key: str | list[str] | None = None

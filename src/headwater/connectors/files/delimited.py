@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import duckdb
 
 from headwater.config import Reading
+from headwater.connectors.files.declared import declared_types, misfit
 from headwater.connectors.files.judging import MISFIT, Judge, Texts, Undecided
 from headwater.connectors.files.layout import Layout, find_layout, tidy
 from headwater.connectors.files.readings import EMPTY
 from headwater.connectors.files.text import Aside, Unpacked, as_utf8
-from headwater.errors import StepError, did_you_mean
 from headwater.quoting import fold, identifier
 
 T = TypeVar("T")
@@ -62,10 +62,7 @@ class _Table:
         for layout in layouts:
             for label in self._labels_of(layout):
                 self._labels.setdefault(fold(label), label)
-        self._types = {fold(name): _type(cursor, name, kind) for name, kind in options.types.items()}
-        for name in self._types.keys() - self._labels.keys():
-            hint = did_you_mean(name, self._labels.values(), f"its columns are {', '.join(self._labels.values())}")
-            raise StepError(f"`types` names the column `{name}`, which the file lacks", hint, layouts[0].name)
+        self._types = declared_types(cursor, options, self._labels.values(), layouts[0].name)
         separators = dict.fromkeys(layout.separator for layout in layouts)
         self._groups = [self._texts([each for each in layouts if each.separator == mark]) for mark in separators]
 
@@ -102,7 +99,9 @@ class _Table:
 
     def write(self, write: Callable[[str], T]) -> T:
         """One pass where the first rows settle every column and the rest agree; otherwise a pass to judge first."""
-        for first in [None] if len(self._layouts) == 1 and self._layouts[0].is_small else [_FIRST_ROWS, None]:
+        is_small = len(self._layouts) == 1 and self._layouts[0].is_small
+        is_guarded = set(self._types.values()) <= {"VARCHAR"}  # a declared type does not check its reading
+        for first in [_FIRST_ROWS, None] if is_guarded and not is_small else [None]:
             try:
                 self._judge.decide(self._groups, first)
                 return write(" UNION ALL ".join(map(self._select, self._groups)))
@@ -112,10 +111,7 @@ class _Table:
                 if MISFIT not in str(error):
                     raise
                 if not first:
-                    hint = "mend the value, add it to the source's `nulls`, or choose another type"
-                    raise StepError(
-                        str(error).partition(f"{MISFIT}: ")[2] or MISFIT, hint, self._layouts[0].name
-                    ) from None
+                    raise misfit(error, self._layouts[0].name) from None
         raise AssertionError("all rows leave nothing undecided")
 
     def _select(self, group: Texts) -> str:
@@ -129,11 +125,3 @@ class _Table:
                 items.append(f"{value} AS {identifier(label)}")
                 self.readings[label] = "set by `types`" if kind else reading.name
         return f"SELECT {', '.join(items)} {group.query}" + (f" WHERE {' AND '.join(unnamed)}" if unnamed else "")
-
-
-def _type(cursor: duckdb.DuckDBPyConnection, column: str, kind: str) -> str:
-    try:
-        return str(cursor.sqltype(kind))
-    except duckdb.Error:
-        hint = "use a DuckDB type, such as VARCHAR, BIGINT, DECIMAL(18,2) or DATE"
-        raise StepError(f"`types` gives the column `{column}` the unknown type `{kind}`", hint) from None

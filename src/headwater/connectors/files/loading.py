@@ -1,3 +1,5 @@
+"""From the files of a source, in any format, to one table."""
+
 from __future__ import annotations
 
 import os
@@ -7,9 +9,12 @@ from typing import Any, NamedTuple
 import duckdb
 
 from headwater.config import Reading
+from headwater.connectors.files import columnar, delimited, records, workbooks
+from headwater.connectors.files.declared import dated, misfit, retyped
+from headwater.connectors.files.judging import MISFIT
+from headwater.connectors.files.text import unpack
 from headwater.errors import StepError
-from headwater.formats import split_extension
-from headwater.quoting import file_list, identifier, listed
+from headwater.quoting import identifier, listed
 
 Columns = list[Sequence[str]]
 Write = Callable[[str], tuple[str, Columns, int]]
@@ -33,46 +38,44 @@ def load(
 ) -> Loaded:
     """`files` maps each file's name in the project to its path."""
     files = {name: path for name, path in files.items() if os.path.getsize(path)}
-    if files and all(split_extension(name)[1:] == ("parquet", None) for name in files):
-        return _parquet(cursor, files)
-    from headwater.connectors.files import delimited
-    from headwater.connectors.files.text import unpack
-
     unpacked = [unpack(name, path, aside) for name, path in files.items()]
-    formats = {file.format for file in unpacked}
-    if len(formats) > 1:
-        raise StepError(
-            f"the files are of several formats: {listed(sorted(formats))}", "give each format its own source"
-        )
-    if formats == {"parquet"}:
-        return _parquet(cursor, {file.name: file.path for file in unpacked})
-    written, notes = delimited.read(cursor, unpacked, options, aside, write)
+    formats = sorted({file.format for file in unpacked})
+    if len(formats) > 1 and formats != ["json", "jsonl"]:
+        raise StepError(f"the files are of several formats: {listed(formats)}", "give each format its own source")
+    kind, first = formats[0] if formats else "none", next(iter(files), "")
+    notes: dict[str, Any] = {}
+    written: tuple[str, Columns, int] | None
+    if kind == "parquet":
+        parts = columnar.parts(cursor, {file.name: file.path for file in unpacked})
+        if not options.types and not options.nulls and all(part.columns == parts[0].columns for part in parts):
+            same: Columns = [list(column) for column in parts[0].columns]
+            return Loaded([part.path for part in parts], [part.rows for part in parts], same, {"format": kind})
+        written = _write_typed(cursor, columnar.united(cursor, parts, options), options, first, write)
+    elif kind in ("json", "jsonl"):
+        query, notes = records.read(unpacked, options, aside)
+        written = _write_typed(cursor, dated(cursor, query, options, first), options, first, write) if query else None
+    elif kind == "excel":
+        sheets, as_csv, names = workbooks.as_delimited(unpacked, options, aside)
+        written, notes = delimited.read(cursor, sheets, as_csv, aside, write)
+        notes = {"sheet": names} | {key: notes[key] for key in ("header_row", "columns") if key in notes}
+    else:
+        written, notes = delimited.read(cursor, unpacked, options, aside, write)
     if written is None:
         if files and not options.allow_empty:
-            raise StepError("the file is blank", "put the data back, or set allow_empty = true", next(iter(files)))
+            raise StepError("the file is blank", "put the data back, or set allow_empty = true", first)
         columns = columns_if_empty or list(options.types.items()) or [("empty", "VARCHAR")]
-        written = write(
-            f"SELECT {', '.join(f'NULL::{kind} AS {identifier(name)}' for name, kind, *_ in columns)} LIMIT 0"
-        )
-    return Loaded([written[0]], [written[2]], written[1], {"format": formats.pop() if formats else "none", **notes})
+        blanks = (f"NULL::{column[1]} AS {identifier(column[0])}" for column in columns)
+        written = write(f"SELECT {', '.join(blanks)} LIMIT 0")
+    path, columns, rows = written
+    return Loaded([path], [rows], columns, {"format": kind, **notes})
 
 
-def _parquet(cursor: duckdb.DuckDBPyConnection, files: Mapping[str, str]) -> Loaded:
-    rows = []
-    for name, path in files.items():
-        try:
-            rows.append(
-                cursor.execute(f"SELECT num_rows FROM parquet_file_metadata({file_list([path])})").fetchall()[0][0]
-            )
-        except duckdb.InterruptException:
-            raise
-        except duckdb.Error as error:
-            cause = str(error).partition("\n")[0].replace(path, name)
-            raise StepError(
-                f"the file is not whole Parquet: {cause}", "it may be cut short: fetch it again", name
-            ) from None
-    table = cursor.sql(
-        f"FROM read_parquet({file_list(files.values())}, union_by_name = true, hive_partitioning = false)"
-    )
-    columns: Columns = [[name, str(kind)] for name, kind in zip(table.columns, table.types, strict=True)]
-    return Loaded(list(files.values()), rows, columns, {"format": "parquet"})
+def _write_typed(
+    cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, file: str, write: Write
+) -> tuple[str, Columns, int]:
+    try:
+        return write(retyped(cursor, query, options, file))
+    except duckdb.Error as error:
+        if MISFIT in str(error):
+            raise misfit(error, file) from None
+        raise

@@ -1,0 +1,115 @@
+"""The type of a JSON value, judged on every value that stands in its place."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Container
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from headwater.quoting import fold, identifier
+
+_MOST_FIELDS = 200  # an object with more keys than this is a map, whose keys are data
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?(Z|[-+]\d\d:\d\d)?)?", re.ASCII)
+_LONG_FRACTION = re.compile(r"-?\d{1,20}\.\d{1,18}")
+_COMMON = {
+    "BOOLEAN": {"truth"},
+    "BIGINT": {"whole", "big whole"},
+    "DOUBLE": {"whole", "fraction", "other double"},
+    "DECIMAL(38,18)": {"whole", "big whole", "fraction", "long fraction"},
+    "DATE": {"date"},
+    "TIMESTAMP": {"date", "time"},
+    "TIMESTAMPTZ": {"zoned time"},
+}
+
+
+class Number(str):
+    """A JSON number, as it was written."""
+
+
+def _kind_of_number(text: str) -> str:
+    if len(text) < 40 and text.lstrip("-").isdigit():
+        size = abs(int(text))
+        return "whole" if size <= 2**53 else "big whole" if size < 2**63 else "text"
+    plain = _LONG_FRACTION.fullmatch(text)
+    if plain and len(text) < 16:
+        return "fraction"
+    double = float(text)
+    if text == "NaN" or Decimal(text) in (Decimal(repr(double)), Decimal(f"{double:.17g}")):
+        return "fraction" if plain else "other double"
+    return "long fraction" if plain else "text"
+
+
+def _kind_of_text(text: str) -> str:
+    if not (moment := _MOMENT.fullmatch(text)):
+        return "text"
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return "text"
+    return "zoned time" if moment[2] else "time" if moment[1] else "date"
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_json, value))}]"
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
+
+
+class Shape:
+    """`add` every value, then `settle` the type, then `conform` each value to it."""
+
+    def __init__(self, null_words: Container[str] = ()) -> None:
+        self._null_words = null_words  # missing values, unless the column is text
+        self._kinds: set[str] = set()
+        self._fields: dict[str, Shape] = {}
+        self._items: Shape | None = None
+        self._type = "VARCHAR"
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, Number):
+            self._kinds.add(_kind_of_number(value))
+        elif isinstance(value, str):
+            self._kinds.add("missing" if value in self._null_words else _kind_of_text(value))
+        elif isinstance(value, bool):
+            self._kinds.add("truth")
+        elif isinstance(value, list):
+            self._kinds.add("list")
+            self._items = self._items or Shape()
+            for item in value:
+                self._items.add(item)
+        elif value is not None:
+            self._kinds.add("object")
+            for key, item in value.items() if len(self._fields) <= _MOST_FIELDS else ():
+                (self._fields.get(key) or self._fields.setdefault(key, Shape())).add(item)
+
+    def settle(self, as_text: bool = False) -> str:
+        names = set(map(fold, self._fields)) - {""}
+        kinds = self._kinds - {"missing"}
+        if as_text or not kinds:
+            self._type = "VARCHAR"
+        elif self._kinds == {"list"} and self._items:
+            self._type = f"{self._items.settle()}[]"
+        elif self._kinds == {"object"} and 0 < len(names) == len(self._fields) <= _MOST_FIELDS:
+            fields = (f"{identifier(key)} {shape.settle()}" for key, shape in self._fields.items())
+            self._type = f"STRUCT({', '.join(fields)})"
+        else:
+            self._type = next((kind for kind, holds in _COMMON.items() if kinds <= holds), "VARCHAR")
+        return self._type
+
+    def conform(self, value: Any) -> Any:
+        """Numbers go to DuckDB as text, since its JSON parser would round the long ones."""
+        if value is None:
+            return None
+        if self._type == "VARCHAR":
+            is_plain = isinstance(value, str) and self._kinds.isdisjoint(("list", "object"))
+            return value if is_plain else _as_json(value)
+        if isinstance(value, str) and not isinstance(value, Number) and value in self._null_words:
+            return None
+        if isinstance(value, dict):
+            return {key: self._fields[key].conform(item) for key, item in value.items()}
+        return list(map(self._items.conform, value)) if self._items else value

@@ -1,0 +1,140 @@
+"""Excel and OpenDocument workbooks. A sheet is written out as CSV, row for row, and then judged as any CSV is."""
+
+from __future__ import annotations
+
+import csv
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import IO, Any
+from xml.etree import ElementTree
+
+from headwater.config import Reading
+from headwater.connectors.files.text import Aside, Unpacked
+from headwater.errors import StepError, did_you_mean, require
+from headwater.quoting import listed
+
+_DECIMAL_COMMA = re.compile(r"\s*-?\d[\d. ]*,(\d{1,2}|\d{4,})\s*")
+_RECALCULATE = "open the workbook in a spreadsheet program and save it, which stores each formula's value"
+
+
+def as_delimited(files: Sequence[Unpacked], options: Reading, aside: Aside) -> tuple[list[Unpacked], Reading, str]:
+    """The sheets as CSV files, the settings to read those with, and the sheets' names."""
+    calamine = require("python_calamine", "headwater[excel]")
+    sheets = [_sheet(calamine, file, options) for file in files]
+    # True numbers are written as the numbers stored as text are, so that 1.234 is never taken for a thousand.
+    texts = (cell for _, rows in sheets for row in rows for cell in row if isinstance(cell, str))
+    decimal = options.decimal or ("," if any(map(_DECIMAL_COMMA.fullmatch, texts)) else ".")
+    copies = []
+    for file, (sheet, rows) in zip(files, sheets, strict=True):
+        with open(path := aside(""), "w", encoding="utf-8", newline="") as copy:
+            writer = csv.writer(copy, quoting=csv.QUOTE_ALL, lineterminator="\n")
+            for number, row in enumerate(rows, 1):
+                for at, cell in enumerate(row):
+                    if isinstance(cell, calamine.CellError):
+                        _refuse_error(file.name, f"cell {_letters(at)}{number} of `{sheet}`", cell.value, options)
+                        row[at] = ""
+                writer.writerow([_text(cell, decimal) for cell in row])
+        copies.append(file._replace(path=path))
+    names = ", ".join(dict.fromkeys(sheet for sheet, _ in sheets))
+    return copies, replace(options, separator=",", encoding="utf-8", decimal=decimal), names
+
+
+def _refuse_error(name: str, place: str, error: str, options: Reading) -> None:
+    if error not in (options.nulls or ()):
+        hint = f'mend the cell, or add "{error}" to the source\'s `nulls` to read it as missing'
+        raise StepError(f"{place} holds the error {error}", hint, name)
+
+
+def _letters(column: int) -> str:
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)
+
+
+def _text(cell: Any, decimal: str) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < 1e18 else repr(cell).replace(".", decimal)
+    if isinstance(cell, timedelta):
+        minutes, rest = divmod(abs(cell), timedelta(minutes=1))
+        fraction = f".{rest.microseconds:06}" if rest.microseconds else ""
+        return f"{'-' if cell.days < 0 else ''}{minutes // 60:02}:{minutes % 60:02}:{rest.seconds:02}{fraction}"
+    return str(cell)
+
+
+def _sheet(calamine: Any, file: Unpacked, options: Reading) -> tuple[str, list[list[Any]]]:
+    try:
+        with open(file.path, "rb") as stream:
+            book = calamine.CalamineWorkbook.from_filelike(stream)
+            name = _choose(calamine, book, file.name, options.sheet)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        if zipfile.is_zipfile(file.path):
+            with zipfile.ZipFile(file.path) as archive:
+                _refuse_false_blanks(archive, file.name, name, options)
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+        hint = "save it again from a spreadsheet program, without a password"
+        raise StepError(f"cannot read the workbook: {error}", hint, file.name) from None
+    return name, rows
+
+
+def _choose(calamine: Any, book: Any, file: str, wanted: str | None) -> str:
+    sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
+    names: list[str] = [each.name for each in sheets]
+    if wanted is not None:
+        for name in names:
+            if name.casefold() == wanted.casefold():
+                return name
+        hint = did_you_mean(wanted, names, f"set `sheet` to one of {listed(names, 20)}")
+        raise StepError(f"the workbook has no sheet `{wanted}`", hint, file)
+    if not names:
+        raise StepError("the workbook has no worksheet", "put the data back", file)
+    if len(names) == 1:
+        return names[0]
+    filled = [each for each in sheets if book.get_sheet_by_name(each.name, load_merged_cells=False).height]
+    shown: list[str] = [each.name for each in filled if each.visible == calamine.SheetVisibleEnum.Visible]
+    choices = shown or [each.name for each in filled] or names[:1]
+    if len(choices) > 1:
+        raise StepError(f"the sheets {listed(choices, 20)} hold data", "choose with the source's `sheet` setting", file)
+    return choices[0]
+
+
+def _refuse_false_blanks(archive: zipfile.ZipFile, file: str, sheet: str, options: Reading) -> None:
+    """Calamine gives a blank for a formula that was never calculated, and for an OpenDocument error."""
+    members = archive.namelist()
+    if "content.xml" in members:
+        for table in ElementTree.fromstring(archive.read("content.xml")).iterfind(".//{*}table"):
+            for cell in table.iterfind(".//{*}table-cell") if ("name", sheet) in _attributes(table) else ():
+                found, shown = _attributes(cell), "".join(cell.itertext()).strip()
+                if ("value-type", "error") in found:
+                    _refuse_error(file, f"a cell of `{sheet}`", shown, options)
+                elif "formula" in (named := dict(found)) and "value-type" not in named and not len(cell):
+                    raise StepError(f"the formula `{named['formula']}` in `{sheet}` has no value", _RECALCULATE, file)
+    elif "xl/workbook.xml" in members:
+        with archive.open(_member(archive, sheet)) as xml:
+            for place in _uncalculated(xml):
+                raise StepError(f"cell {place} of `{sheet}` holds a formula with no value", _RECALCULATE, file)
+
+
+def _attributes(element: ElementTree.Element) -> list[tuple[str, str]]:
+    return [(key.rpartition("}")[2], value) for key, value in element.items()]
+
+
+def _member(archive: zipfile.ZipFile, sheet: str) -> str:
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    link = next(dict(_attributes(each))["id"] for each in sheets if each.get("name") == sheet)
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+    return target[1:] if target.startswith("/") else target if target.startswith("xl/") else f"xl/{target}"
+
+
+def _uncalculated(xml: IO[bytes]) -> Iterator[str]:
+    for _, row in ElementTree.iterparse(xml):
+        if row.tag.endswith("}row"):
+            for cell in row.iterfind("{*}c[{*}f]"):
+                value = cell.findtext("{*}v")
+                if not value and not (value == "" and cell.get("t") == "str") and cell.find("{*}is") is None:
+                    yield cell.get("r", "?")
+            row.clear()
