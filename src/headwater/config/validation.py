@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from headwater import clock
-from headwater.config.settings import NAMED_TABLES, Settings
+from headwater.config.settings import NAMED_TABLES, Reading, Settings
 from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.quoting import fold
 
@@ -52,6 +52,8 @@ def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
             if fold(name) in seen:
                 yield (table, name), f"`{table}.{name}` is there twice", "names ignore letter case"
             seen.add(fold(name))
+    for name, entry in data.get("syncs", {}).items():
+        yield from _wrong_sync(name, entry)
     for place, entry in tables:
         for key in entry.keys() & _RULES.keys():
             rule, wanted = _RULES[key]
@@ -61,6 +63,22 @@ def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
                 fits = False
             if not fits:
                 yield (*place, key), f"`{'.'.join((*place, key))}` cannot be {entry[key]!r}", f"give {wanted}"
+
+
+def _wrong_sync(name: str, entry: dict[str, Any]) -> Iterator[Fault]:
+    place, given = ("syncs", name), {key for key, value in entry.items() if value}
+    if len(given & {"table", "query", "url"}) != 1:
+        yield place, f"`syncs.{name}` needs exactly one of `table`, `query` and `url`", "see docs/syncs.md"
+    elif "url" in given:
+        for key in sorted(given & {"cursor", "key"}):
+            yield (*place, key), f"`syncs.{name}.{key}` is for a database, not a URL", "remove it"
+    else:
+        if "connection" not in given:
+            yield place, f"`syncs.{name}` needs a `connection`", "name one of the [connections.NAME]"
+        if "key" in given and "cursor" not in given:
+            yield (*place, "key"), f"`syncs.{name}.key` needs a `cursor`", "name a column that grows with each change"
+        for key in sorted(given & {each.name for each in fields(Reading)} - {"allow_empty"}):
+            yield (*place, key), f"`syncs.{name}.{key}` is for a file, not a database", "convert values in a `query`"
 
 
 def _is_dialect(name: str) -> object:
