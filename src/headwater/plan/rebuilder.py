@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -16,6 +15,7 @@ from headwater.plan.fingerprint import Matches, differences, fingerprint, match_
 from headwater.plan.selection import Request
 from headwater.quoting import listed
 from headwater.store import TRUNK, Recipe, Store, Version
+from headwater.store.receipts import Receipt
 from headwater.transforms import Transform
 
 Action = Literal["skip", "reuse", "run", "maybe"]
@@ -60,8 +60,9 @@ class Rebuilder:
         if transform.kind == "export":
             if withheld := self._withheld(transform):
                 return withheld
-            if present and transform.spec.path and not os.path.exists(self.tree.outside(transform.spec.path)):
-                present = []
+            if present and transform.spec.path and present[0].recipe["code"] == transform.code:
+                receipt = Receipt(self.store.home, transform.target, self.tree.outside(transform.spec.path))
+                present = present if receipt.shows(present[0].fingerprint) else []
         if present and (kept := self._kept(transform, present)):
             return kept
         try:

@@ -125,6 +125,10 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     datasets = {name for transform in transforms for name in transform.outputs}
     linker.link(datasets)
     transforms += find_exports(settings, datasets)
+    if settings.exports:
+        from headwater.scan.destinations import check_destinations
+
+        check_destinations(transforms, tree, home)
     return Scan(transforms, problems, warnings + linker.warnings)
 
 

@@ -1,0 +1,96 @@
+"""One table in a DuckDB or SQLite file. Whatever else the file holds stays."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+
+import duckdb
+
+from headwater.connectors.exports import INTEGERS, Outgoing, as_text, is_exact_number
+from headwater.connectors.exports.placing import replacing
+from headwater.errors import StepError
+from headwater.quoting import identifier, literal, qualified
+
+
+def write_duckdb(table: Outgoing, path: str, name: str) -> None:
+    """The file itself is never opened as a database, so its lock is never asked for: a copy takes its place."""
+    parts, alias = name.split(".", 1), f"export_{os.urandom(4).hex()}"
+    with replacing(path, table.check) as aside:
+        _copy_at_rest(table, path, aside)
+        table.cursor.execute(f"ATTACH {literal(aside)} AS {alias} (TYPE duckdb)")
+        try:
+            if len(parts) > 1:
+                table.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified([alias, parts[0]])}")
+            table.cursor.execute(f"CREATE OR REPLACE TABLE {qualified([alias, *parts])} AS {table.query}")
+            table.cursor.execute(f"CHECKPOINT {alias}")
+        finally:
+            with suppress(duckdb.Error):
+                table.cursor.execute(f"DETACH {alias}")
+    with suppress(FileNotFoundError):  # the new file has what it held, and must not get it twice
+        os.unlink(path + ".wal")
+
+
+def _copy_at_rest(table: Outgoing, path: str, aside: str) -> None:
+    """Copy a database with its log, again if a writer changed either meanwhile."""
+
+    def state() -> dict[str, tuple[int, int]]:
+        found = {end: os.stat(path + end) for end in ("", ".wal") if os.path.exists(path + end)}
+        return {end: (status.st_size, status.st_mtime_ns) for end, status in found.items()}
+
+    while os.path.exists(path) and os.path.getsize(path):
+        table.check()
+        with suppress(FileNotFoundError):
+            before = state()
+            for end in before:
+                shutil.copyfile(path + end, aside + end)
+            if state() == before:
+                return
+        with suppress(FileNotFoundError):
+            os.unlink(aside + ".wal")
+
+
+def write_sqlite(table: Outgoing, path: str, name: str) -> None:
+    """In a file that exists, one transaction: a rename would part the file from its readers' -wal and -shm."""
+    try:
+        if os.path.exists(path):
+            _fill(table, path, name)
+        else:
+            with replacing(path, table.check) as aside:
+                _fill(table, aside, name)
+    except sqlite3.Error as error:
+        hint = "run `PRAGMA journal_mode = wal` on it, so that readers do not lock it" if "lock" in str(error) else None
+        raise StepError(f"cannot write the table `{name}`: {error}", hint, path) from None
+
+
+def _fill(table: Outgoing, path: str, name: str) -> None:
+    target = identifier(name)
+    wanted = [(column, _sqlite_type(table, column, kind)) for column, kind in table.columns]
+    items = [
+        as_text(identifier(column), kind) if stored == "TEXT" else f"{identifier(column)}::{_FETCHED[stored]}"
+        for (column, kind), (_, stored) in zip(table.columns, wanted, strict=True)
+    ]
+    with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        if database.execute("SELECT name, type FROM pragma_table_info(?)", [name]).fetchall() == wanted:
+            database.execute(f"DELETE FROM {target}")  # keeps its indexes
+        else:
+            database.execute(f"DROP TABLE IF EXISTS {target}")
+            database.execute(f"CREATE TABLE {target} ({', '.join(f'{identifier(c)} {k}' for c, k in wanted)})")
+        database.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * len(items))})", table.rows(items))
+        table.check()
+        database.execute("COMMIT")
+
+
+_FETCHED = {"INTEGER": "BIGINT", "REAL": "DOUBLE", "BLOB": "BLOB"}
+
+
+def _sqlite_type(table: Outgoing, name: str, kind: str) -> str:
+    if not is_exact_number(kind):
+        return {"BOOLEAN": "INTEGER", "FLOAT": "REAL", "DOUBLE": "REAL", "BLOB": "BLOB"}.get(kind, "TEXT")
+    stored, column = "INTEGER" if kind in INTEGERS else "REAL", identifier(name)
+    back = f"TRY_CAST(TRY_CAST({column} AS {_FETCHED[stored]})::VARCHAR AS {kind})"
+    lossy = table.cursor.execute(table.select([f"bool_or({back} IS DISTINCT FROM {column})"])).fetchall()[0][0]
+    return "TEXT" if lossy else stored

@@ -1,0 +1,37 @@
+"""CSV and JSON Lines."""
+
+from __future__ import annotations
+
+import re
+
+from headwater.connectors.exports import Outgoing, as_text
+from headwater.quoting import identifier, literal
+
+# A sign or @ starts a formula too, but one can only act through a call or a link. So -5 and +44 20 stay as they are.
+_FORMULA = r"(?s)^\s*(=|[-+@].*[(|!])"
+
+
+def write_delimited(table: Outgoing, path: str, separator: str, compression: str, escape: bool) -> None:
+    items = []
+    for name, kind in table.columns:
+        value = as_text(identifier(name), kind)
+        if escape and kind.startswith(("VARCHAR", "ENUM", "BLOB", "UNION")):
+            value = f"CASE WHEN regexp_matches({value}, {literal(_FORMULA)}) THEN '''' || {value} ELSE {value} END"
+        heading = "'" + name if escape and re.match(_FORMULA, name) else name
+        items.append(f"{value} AS {identifier(heading)}")
+    _copy(table, items, path, f"csv, HEADER, DELIMITER {literal(separator)}", compression)
+
+
+def write_json_lines(table: Outgoing, path: str, compression: str) -> None:
+    items = []
+    for name, kind in table.columns:
+        value = column = identifier(name)
+        if kind in ("FLOAT", "DOUBLE"):  # JSON has no NaN or Infinity
+            value = f"CASE WHEN isfinite({column}) THEN to_json({column}) ELSE to_json({column}::VARCHAR) END"
+        items.append(f"{value} AS {column}")
+    _copy(table, items, path, "json", compression)
+
+
+def _copy(table: Outgoing, items: list[str], path: str, format: str, compression: str) -> None:
+    options = f"FORMAT {format}, COMPRESSION {literal(compression)}, USE_TMP_FILE false"
+    table.cursor.execute(f"COPY ({table.select(items)}) TO {literal(path)} ({options})")

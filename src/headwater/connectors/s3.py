@@ -1,0 +1,61 @@
+"""Downloads the objects that an s3:// URL names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from fnmatch import fnmatchcase
+from typing import Any
+
+from headwater import digests
+from headwater.code.tree import is_glob, is_hidden
+from headwater.connectors.http import Download, Tags
+from headwater.errors import StepError, require
+
+
+def get(
+    url: str, access: Mapping[str, str], known: Tags, aside: Callable[[], str], stopped: Callable[[], bool]
+) -> tuple[list[Download], Tags] | None:
+    """None if the same objects are there, with the same ETags."""
+    boto3, errors = require("boto3", "headwater[s3]"), require("botocore.exceptions", "headwater[s3]")
+    bucket, _, pattern = url[len("s3://") :].partition("/")
+    try:
+        keys = {f"aws_{name}": access.get(name) for name in ("access_key_id", "secret_access_key", "session_token")}
+        session = boto3.Session(region_name=access.get("region"), **keys)
+        with closing(session.client("s3", endpoint_url=access.get("endpoint"))) as client:
+            objects = _objects(client, bucket, pattern)
+            tags = {digests.of_value(key): tag for key, tag in objects.items()}
+            if tags and tags == known:
+                return None
+            downloads = []
+            for key, tag in objects.items():
+                answer = client.get_object(Bucket=bucket, Key=key, IfMatch=tag)
+                with closing(answer["Body"]) as body, open(path := aside(), "wb") as file:
+                    for block in body.iter_chunks(1 << 18):
+                        if stopped():
+                            raise StepError("stopped")
+                        file.write(block)
+                downloads.append(Download(path, [key], answer.get("ContentType", "").partition(";")[0]))
+            return downloads, tags
+    except (errors.BotoCoreError, errors.ClientError, ValueError) as error:
+        hint = "check the `url`, and the connection's `endpoint`, `region` and keys"
+        raise StepError(f"cannot fetch {url}: {error}", hint) from None
+
+
+def _objects(client: Any, bucket: str, pattern: str) -> dict[str, str]:
+    if not is_glob(pattern):
+        return {pattern: client.head_object(Bucket=bucket, Key=pattern)["ETag"]}
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=re.split(r"[*?\[]", pattern)[0])
+    found = {each["Key"]: each["ETag"] for page in pages for each in page.get("Contents", ())}
+    return {key: found[key] for key in sorted(found) if _matches(key.split("/"), pattern.split("/"))}
+
+
+def _matches(key: list[str], pattern: list[str]) -> bool:
+    """As on disk: `*` stays within a folder, and `**` crosses any number."""
+    if not key or not pattern:
+        return not key and not pattern
+    if pattern[0] == "**":
+        return any(_matches(key[skip:], pattern[1:] or ["*"]) for skip in range(len(key)))
+    is_no_data = len(key) == 1 and (key[0] in ("", "_SUCCESS") or is_hidden(key[0]))
+    return not is_no_data and fnmatchcase(key[0], pattern[0]) and _matches(key[1:], pattern[1:])

@@ -1,0 +1,99 @@
+"""Writes a dataset to a file or a database outside the store."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from functools import partial
+
+import duckdb
+
+from headwater.connectors.exports import Outgoing, databases, excel, placing, text
+from headwater.errors import StepError
+from headwater.formats import export_format
+from headwater.quoting import identifier
+from headwater.run.engine import Session, explain
+from headwater.run.job import Job
+from headwater.store import Version
+from headwater.store.receipts import Receipt
+
+
+def run(job: Job) -> list[Version]:
+    (version,) = job.inputs.values()
+    try:
+        with job.session() as session:
+            columns = [(name, kind) for name, kind, *_ in version.columns]
+            table = Outgoing(session.cursor, session.select(version), columns, version.rows or 0, partial(_check, job))
+            if job.transform.spec.path:
+                _to_file(job, session, table, job.transform.spec.table or version.dataset)
+            else:
+                _to_postgres(job, table, job.transform.spec.table or version.dataset)
+    except duckdb.Error as error:
+        raise explain(error, job.transform.spec.path) from None
+    return [Version(job.transform.target, "export", version.digest, version.rows, version.columns, [])]
+
+
+def _check(job: Job) -> None:
+    if job.attempt.stopped.is_set():
+        raise StepError("stopped")
+
+
+def _to_file(job: Job, session: Session, table: Outgoing, name: str) -> None:
+    options = job.transform.spec
+    path = os.path.realpath(job.resources.tree.outside(options.path))  # a link stays, and its target is replaced
+    receipt = Receipt(job.store.home, job.transform.target, path)
+    format, compression = export_format(options.path)
+    try:
+        with placing.turn(path, table.check):
+            receipt.withdraw()
+            if format == "duckdb":
+                databases.write_duckdb(table, path, name)
+            elif format == "sqlite":
+                databases.write_sqlite(table, path, name)
+            else:
+                with placing.replacing(path, table.check) as aside:
+                    if format == "parquet":
+                        shutil.move(_parquet(session, table), aside)
+                    elif format == "xlsx":
+                        excel.write(table, aside, name, job.resources.scratch)
+                    elif format == "jsonl":
+                        text.write_json_lines(table, aside, compression)
+                    else:
+                        separator = "\t" if format == "tsv" else ","
+                        text.write_delimited(table, aside, separator, compression, options.escape_formulas is not False)
+            receipt.issue(job.verdict.fingerprint)
+    except OSError as error:
+        hint = "check the path, its folder's permissions and the free space"
+        raise StepError(f"cannot write {options.path}: {error.strerror or error}", hint) from None
+
+
+def _parquet(session: Session, table: Outgoing) -> str:
+    """The store keeps a HUGEINT, which is what `sum` gives, as text. Other tools want a number."""
+    items = [
+        f"{identifier(name)}{'::DECIMAL(38, 0)' if kind in ('HUGEINT', 'UHUGEINT') else ''} AS {identifier(name)}"
+        for name, kind in table.columns
+    ]
+    try:
+        return session.write(table.select(items)).path
+    except duckdb.ConversionException:  # 39 digits
+        return session.write(table.query).path
+
+
+def _to_postgres(job: Job, table: Outgoing, name: str) -> None:
+    from headwater.connectors.connections import connect
+    from headwater.connectors.exports import postgres
+
+    options, resources = job.transform.spec, job.resources
+    key = [options.key] if isinstance(options.key, str) else options.key or []
+    with connect(options.connection, resources.settings, resources.tree, False) as connection:
+        if not hasattr(connection, "pgconn"):
+            raise StepError(f"the connection `{options.connection}` is not PostgreSQL", "for a file, give a `path`")
+        import psycopg
+
+        try:
+            with job.attempt.interruptible(connection.cancel):
+                postgres.write(table, connection, name, key, job.aside(".csv"))
+                connection.commit()
+        except psycopg.Error as error:
+            first, _, rest = str(error).partition("\n")
+            raise StepError(f"cannot write the table `{name}`: {first}", " ".join(rest.split()) or None) from None
