@@ -90,33 +90,28 @@ class Judge:
 
     def _settle_numbers(self, group: Texts, first: int | None) -> None:
         """`1.234` is read by the decimal mark that the file's other numbers show."""
-        marks = [
-            {each.convention for each in fitting or () if each.convention in (".", ",")} for fitting in group.fitting
-        ]
-        plain = [bool(fitting) and fitting[0].convention is None for fitting in group.fitting]  # type: ignore[index]
-        for at, fitting in enumerate(group.fitting):
-            # 192.168.100.200 is no number, unless the file says that it is a European one.
-            dotted = fitting and marks[at] == {","} and fitting[0].type == "BIGINT" and not plain[at]
-            others = any(
-                marks[n] == {","} and (group.fitting[n] or [TEXT])[0].type != "BIGINT" for n in range(len(marks))
-            )
-            if dotted and group.separator != ";" and not others and not self._options.decimal:
+        marked = {at: found for at, found in enumerate(group.fitting) if found and found[0].convention in (".", ",")}
+        marks = {at: {each.convention for each in found} & {".", ","} for at, found in marked.items()}
+        with_comma = [at for at in marked if marks[at] == {","}]
+        has_fractions = any(marked[at][0].type != "BIGINT" for at in with_comma)
+        if not (has_fractions or group.separator == ";" or self._options.decimal):
+            for at in with_comma:  # 192.168.100.200 is no number, unless the file says that it is a European one
                 if first:
                     raise Undecided
                 group.fitting[at], marks[at] = [], set()
-        shown = {mark for at, found in enumerate(marks) if len(found) == 1 and not plain[at] for mark in found}
-        for at, fitting in enumerate(group.fitting):
-            if fitting and len(marks[at]) == 2 and not plain[at]:
-                point, comma = (next(each for each in fitting if each.convention == mark) for mark in ".,")
-                if group.separator == ",":
-                    mark = None if "," in shown else "."
-                else:
-                    usual = "." if group.separator != ";" and point.type != "BIGINT" and not shown else None
-                    mark = next(iter(shown)) if len(shown) == 1 else usual
-                if mark is None:
-                    hint = 'set the source\'s `decimal` to "." or ","'
-                    self._refuse_if_they_differ(group, at, [point, comma], first, hint)
-                group.fitting[at] = [each for each in fitting if each.convention == (mark or ".")]
+        shown = {mark for found in marks.values() if len(found) == 1 for mark in found}
+        for at in (at for at in marked if len(marks[at]) == 2):
+            point, comma = (next(each for each in marked[at] if each.convention == mark) for mark in ".,")
+            if group.separator == ",":
+                mark = None if "," in shown else "."
+            elif len(shown) == 1:
+                (mark,) = shown
+            else:
+                mark = "." if group.separator != ";" and point.type != "BIGINT" and not shown else None
+            if mark is None:
+                hint = 'set the source\'s `decimal` to "." or ","'
+                self._refuse_if_they_differ(group, at, [point, comma], first, hint)
+            group.fitting[at] = [each for each in marked[at] if each.convention == (mark or ".")]
 
     def _common_type(self, fitting: list[list[Reading] | None]) -> str | None:
         """None where no file has a value."""

@@ -9,11 +9,12 @@ from typing import Any
 
 from headwater.config import Reading
 from headwater.connectors.files.readings import NULL_WORDS
-from headwater.connectors.files.shapes import Number, Shape
+from headwater.connectors.files.shapes import Number, Shape, as_json
 from headwater.connectors.files.text import Aside, Unpacked, as_utf8, undecodable
 from headwater.errors import StepError
 from headwater.quoting import file_list, fold, identifier, literal
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
@@ -90,6 +91,11 @@ def _objects(name: str, text: str, line: int) -> Iterator[tuple[dict[str, Any], 
         start = space.end()
         try:
             value, end = _DECODER.raw_decode(text, start)
+            if _SURROGATE.search(text, start, end):
+                as_json(value).encode()
+        except UnicodeEncodeError as error:
+            message = f"a string holds half a character, {error.object[error.start]!a}"
+            raise StepError(message, "remove that escape, or add its other half", name, line) from None
         except json.JSONDecodeError as error:
             line += text.rstrip().count("\n", start, error.pos)
             hint = "mend that line; if the file was cut short, fetch it again"
@@ -99,5 +105,5 @@ def _objects(name: str, text: str, line: int) -> Iterator[tuple[dict[str, Any], 
         for record in value if isinstance(value, list) else [value]:
             if not isinstance(record, dict):
                 hint = 'write each row as an object, such as {"id": 1}, or use read_json(...) in SQL'
-                raise StepError(f"a row is `{str(record)[:40]}`, which is no JSON object", hint, name, line)
+                raise StepError(f"a row is `{as_json(record)[:40]}`, which is no JSON object", hint, name, line)
             yield record, line

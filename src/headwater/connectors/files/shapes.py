@@ -36,6 +36,8 @@ def _kind_of_number(text: str) -> str:
     plain = _LONG_FRACTION.fullmatch(text)
     if plain and len(text) < 16:
         return "fraction"
+    if len(text.lower().partition("e")[2]) > 4:
+        return "text"
     double = float(text)
     if text == "NaN" or Decimal(text) in (Decimal(repr(double)), Decimal(f"{double:.17g}")):
         return "fraction" if plain else "other double"
@@ -52,11 +54,11 @@ def _kind_of_text(text: str) -> str:
     return "zoned time" if moment[2] else "time" if moment[1] else "date"
 
 
-def _as_json(value: Any) -> str:
+def as_json(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_as_json(key)}:{_as_json(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{as_json(key)}:{as_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_as_json, value))}]"
+        return f"[{','.join(map(as_json, value))}]"
     return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
 
 
@@ -88,7 +90,7 @@ class Shape:
                 (self._fields.get(key) or self._fields.setdefault(key, Shape())).add(item)
 
     def settle(self, as_text: bool = False) -> str:
-        names = set(map(fold, self._fields)) - {""}
+        names = {fold(key) for key in self._fields if key and key.isprintable()}
         kinds = self._kinds - {"missing"}
         if as_text or not kinds:
             self._type = "VARCHAR"
@@ -107,7 +109,7 @@ class Shape:
             return None
         if self._type == "VARCHAR":
             is_plain = isinstance(value, str) and self._kinds.isdisjoint(("list", "object"))
-            return value if is_plain else _as_json(value)
+            return value if is_plain else as_json(value)
         if isinstance(value, str) and not isinstance(value, Number) and value in self._null_words:
             return None
         if isinstance(value, dict):

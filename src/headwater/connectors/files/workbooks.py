@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,12 @@ from typing import IO, Any
 from xml.etree import ElementTree
 
 from headwater.config import Reading
+from headwater.connectors.files.readings import NULL_WORDS
 from headwater.connectors.files.text import Aside, Unpacked
 from headwater.errors import StepError, did_you_mean, require
 from headwater.quoting import listed
 
+_NUMBER = re.compile(r"[-\d.,\s]+")
 _DECIMAL_COMMA = re.compile(r"\s*-?\d[\d. ]*,(\d{1,2}|\d{4,})\s*")
 _RECALCULATE = "open the workbook in a spreadsheet program and save it, which stores each formula's value"
 
@@ -25,8 +28,9 @@ def as_delimited(files: Sequence[Unpacked], options: Reading, aside: Aside) -> t
     calamine = require("python_calamine", "headwater[excel]")
     sheets = [_sheet(calamine, file, options) for file in files]
     # True numbers are written as the numbers stored as text are, so that 1.234 is never taken for a thousand.
-    texts = (cell for _, rows in sheets for row in rows for cell in row if isinstance(cell, str))
-    decimal = options.decimal or ("," if any(map(_DECIMAL_COMMA.fullmatch, texts)) else ".")
+    columns = (column for _, rows in sheets for column in zip(*rows, strict=True))
+    words = {"", *NULL_WORDS, *(options.nulls or ())}
+    decimal = options.decimal or ("," if any(_has_decimal_commas(column, words) for column in columns) else ".")
     copies = []
     for file, (sheet, rows) in zip(files, sheets, strict=True):
         with open(path := aside(""), "w", encoding="utf-8", newline="") as copy:
@@ -40,6 +44,12 @@ def as_delimited(files: Sequence[Unpacked], options: Reading, aside: Aside) -> t
         copies.append(file._replace(path=path))
     names = ", ".join(dict.fromkeys(sheet for sheet, _ in sheets))
     return copies, replace(options, separator=",", encoding="utf-8", decimal=decimal), names
+
+
+def _has_decimal_commas(column: Sequence[Any], null_words: set[str]) -> bool:
+    """Whether the column holds text such as `1,5`, with nothing but numbers from there down."""
+    texts = (cell for cell in reversed(column) if isinstance(cell, str) and cell.strip() not in null_words)
+    return any(map(_DECIMAL_COMMA.fullmatch, itertools.takewhile(_NUMBER.fullmatch, texts)))
 
 
 def _refuse_error(name: str, place: str, error: str, options: Reading) -> None:
