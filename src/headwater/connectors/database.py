@@ -1,0 +1,76 @@
+"""What the database readers share. Each spools rows to a CSV file, and says how DuckDB is to type them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from headwater.errors import StepError, did_you_mean
+from headwater.quoting import file_list, fold, listed
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Seen = dict[str, Any]
+"""By column, what the values so far have demanded of its type, where the declaration leaves that open."""
+
+
+@dataclass
+class Rows:
+    query: str  # for DuckDB
+    seen: Seen
+    notes: list[str] = field(default_factory=list)
+
+
+class Database(Protocol):
+    """One table or query, as one snapshot shows it."""
+
+    place: str  # tells this database from another, and holds no secret
+    declared: dict[str, str]  # each column's type, in the database's own words
+
+    def read(self, duck: DuckDBPyConnection, path: str, seen: Seen, cursor: str | None, since: Any) -> Rows:
+        """The rows whose `cursor` is NULL or at least `since`; all of them, if that is None."""
+
+    def last(self, duck: DuckDBPyConnection, fetched: str, cursor: str) -> Any:
+        """The `since` for next time, or None if the rows of the query `fetched` give none."""
+
+
+class Spool:
+    """A CSV file in which NULL is bare and '' is quoted. Every row has a filler first, so that none is a blank line."""
+
+    def __init__(self, path: str, width: int) -> None:
+        self._path, self._width, self._longest, self._has_breaks = path, width, 0, False
+        open(path, "wb").close()
+
+    def add(self, rows: list[Any]) -> None:
+        if rows:
+            block = b"".join(rows)
+            self._longest = max(self._longest, *map(len, rows))
+            self._has_breaks = self._has_breaks or b"\r" in block or block.count(b"\n") > len(rows)
+            with open(self._path, "ab") as file:
+                file.write(block)
+
+    def scan(self) -> str:
+        """The texts, as c0, c1 and so on. A parallel reader has to guess which line breaks end a row."""
+        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(self._width))
+        return (
+            f"read_csv({file_list([self._path])}, columns = {{filler: 'VARCHAR', {columns}}}, auto_detect = false, "
+            "header = false, delim = ',', quote = '\"', escape = '\"', new_line = '\\n', allow_quoted_nulls = false, "
+            f"hive_partitioning = false, max_line_size = {max(self._longest + 1024, 2**21)}, "
+            f"parallel = {not self._has_breaks})"
+        )
+
+
+def subquery(query: str) -> str:
+    """A user's query, without the semicolon that would end ours."""
+    return "(" + re.sub(r";(\s|;|--[^\n']*)*\Z", "", query.strip()) + "\n)"
+
+
+def column_named(name: str, columns: Collection[str], setting: str) -> str:
+    for column in columns:
+        if fold(column) == fold(name):
+            return column
+    hint = did_you_mean(name, columns, f"the columns are {listed(columns, 20)}")
+    raise StepError(f"the {setting} `{name}` is not a column", hint)

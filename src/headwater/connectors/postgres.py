@@ -1,0 +1,258 @@
+"""Reads PostgreSQL: COPY streams the rows as text, and DuckDB casts each column to a type that holds its values."""
+
+from __future__ import annotations
+
+import os
+import re
+import selectors
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headwater import digests
+from headwater.config.settings import Sync
+from headwater.connectors.database import Rows, Seen, Spool, subquery
+from headwater.errors import StepError
+from headwater.quoting import identifier, literal, qualified
+from headwater.tables import refuse_repeats
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_BLOCK_BYTES = 1 << 20
+_DECIMAL_DIGITS, _DOUBLE_DIGITS = 38, 15
+# A role or a server may have other defaults, and each of these changes the text that COPY sends, or its order.
+_SNAPSHOT = """
+    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL DateStyle = ISO;
+    SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
+    SET LOCAL standard_conforming_strings = on; SET LOCAL synchronize_seqscans = off; SET LOCAL TimeZone = {zone}
+"""
+_TYPE = """
+    SELECT coalesce(item.typname, own.typname), item.oid IS NOT NULL, format_type(own.oid, %s)
+    FROM pg_type own LEFT JOIN pg_type item ON item.typarray = own.oid WHERE own.oid = %s
+"""
+_TYPES = {
+    "bool": "BOOLEAN",
+    "bytea": "BLOB",
+    "date": "DATE",
+    "float4": "FLOAT",
+    "float8": "DOUBLE",
+    "int2": "SMALLINT",
+    "int4": "INTEGER",
+    "int8": "BIGINT",
+    "interval": "INTERVAL",
+    "json": "JSON",
+    "jsonb": "JSON",
+    "oid": "BIGINT",
+    "time": "TIME",
+    "timestamp": "TIMESTAMP",
+    "timestamptz": "TIMESTAMPTZ",
+    "timetz": "TIMETZ",
+    "uuid": "UUID",
+}
+_TEXTS = {"text", "varchar", "bpchar", "name"}
+_ENDLESS = {"date", "timestamp", "timestamptz", "float4", "float8", "numeric"}
+_CURSORS = _TEXTS | _ENDLESS | {"int2", "int4", "int8", "oid", "uuid"}
+
+
+class _Field(NamedTuple):
+    type: str  # of its items, for an array
+    is_array: bool
+    declared: str
+
+
+@contextmanager
+def reading(
+    connection: Any, sync: Sync, zone: str, interruptible: Callable[[Callable[[], None]], AbstractContextManager[None]]
+) -> Iterator[Postgres]:
+    import psycopg
+
+    with closing(connection), socket.socket(fileno=os.dup(connection.fileno())) as line:
+
+        def hang_up() -> None:
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=0.5)
+            with suppress(OSError):  # a server that does not answer must not keep the step waiting
+                line.shutdown(socket.SHUT_RDWR)
+
+        stopper = threading.Thread(target=hang_up, daemon=True)
+        try:
+            with interruptible(lambda: None if stopper.ident else stopper.start()):
+                yield Postgres(connection, sync, zone)
+        except psycopg.Error as error:
+            cause = error.diag.message_primary or str(error).strip().partition("\n")[0]
+            lost = isinstance(error, psycopg.OperationalError)
+            hint = "build again, or set `retries`" if lost else "check the sync's `table` or `query`"
+            raise StepError(f"PostgreSQL: {cause}", error.diag.message_hint or hint) from None
+        finally:
+            if stopper.ident:
+                stopper.join()
+
+
+class Postgres:
+    def __init__(self, connection: Any, sync: Sync, zone: str) -> None:
+        self._connection = connection
+        connection.prepare_threshold = None
+        connection.execute(_SNAPSHOT.format(zone=literal(zone)))
+        self._from = f"{subquery(sync.query) if sync.query else self._table(sync.table or '')} AS q"
+        # Binary results take the extended protocol, under which the text cannot hold a second statement.
+        result = connection.execute(f"SELECT * FROM {self._from} LIMIT 0", binary=True)
+        names = [column.name for column in result.description or ()]
+        if not names:
+            raise StepError("the sync's table or query has no columns", "select at least one")
+        refuse_repeats(names)
+        self._fields = {
+            name: _Field(*self._row(_TYPE, result.pgresult.fmod(at), result.pgresult.ftype(at)))
+            for at, name in enumerate(names)
+        }
+        self.declared = {name: field.declared for name, field in self._fields.items()}
+        self.place = digests.of_value([self._server(), connection.info.dbname])
+
+    def _row(self, query: str, *values: object) -> Any:
+        return self._connection.execute(query, values or None).fetchone()
+
+    def _table(self, name: str) -> str:
+        """The table spelled exactly so, else the one that SQL would take the name for."""
+        exact = self._row("SELECT to_regclass(%s)::text", qualified(name.split(".", 1)))[0]
+        return str(exact or self._row("SELECT %s::regclass::text", name)[0])
+
+    def _server(self) -> str:
+        """A cluster keeps its identifier through a new address, a tunnel or a failover."""
+        if self._row("SELECT has_function_privilege(to_regproc('pg_control_system'), 'execute')")[0]:
+            return str(self._row("SELECT system_identifier FROM pg_control_system()")[0])
+        return f"{self._connection.info.host}:{self._connection.info.port}"
+
+    def read(self, duck: DuckDBPyConnection, path: str, seen: Seen, cursor: str | None, since: Any) -> Rows:
+        items = [
+            f"to_json({identifier(name)}::text[])" if field.is_array else identifier(name)
+            for name, field in self._fields.items()
+        ]
+        spool = Spool(path, len(items))
+        query = f"SELECT NULL, {', '.join(items)} FROM {self._from} {self._where(cursor, since) if cursor else ''}"
+        self._copy(f"COPY ({query}) TO STDOUT (FORMAT csv)", spool)
+        rows, items = Rows("", self._measure(duck, spool.scan(), seen)), []
+        for at, (name, field) in enumerate(self._fields.items()):
+            needs = rows.seen.get(name, {})
+            type = _number_type(field, needs) if field.type == "numeric" else _TYPES.get(field.type, "VARCHAR")
+            if field.type == "numeric" and not type.startswith("DECIMAL"):
+                if name == cursor and type == "VARCHAR":
+                    raise StepError(f"the numbers in the cursor `{name}` are too long", "choose another `cursor`")
+                rows.notes.append(f"`{name}` is {type}, as no DECIMAL holds all its values")
+            value = _array(f"c{at}", type, needs) if field.is_array else _cast(f"c{at}", type)
+            items.append(f"{value} AS {identifier(name)}")
+        rows.query = f"SELECT {', '.join(items)} FROM {spool.scan()}"
+        return rows
+
+    def _where(self, cursor: str, since: str | None) -> str:
+        field, column = self._fields[cursor], identifier(cursor)
+        if field.is_array or field.type not in _CURSORS:
+            raise StepError(f"the cursor `{cursor}` is of type {field.declared}", "choose a number, a time or a text")
+        if since is None:
+            return ""
+        order = ' COLLATE "C"' if field.type in _TEXTS else ""  # the order in which DuckDB found the last value
+        return f"WHERE {column}{order} >= {literal(since)} OR {column} IS NULL"
+
+    def last(self, duck: DuckDBPyConnection, fetched: str, cursor: str) -> Any:
+        """Never infinity or NaN, after which no row would be new again."""
+        column, type = identifier(cursor), self._fields[cursor].type
+        finite = f"WHERE isfinite({column})" if type in _ENDLESS else ""
+        return duck.execute(f"SELECT max({column})::VARCHAR FROM ({fetched}) {finite}").fetchall()[0][0]
+
+    def _copy(self, statement: str, spool: Spool) -> None:
+        """Straight from libpq: psycopg's own iterator costs more for each row than the server does."""
+        import psycopg
+
+        libpq = self._connection.pgconn
+        with selectors.DefaultSelector() as selector, self._connection.cursor().copy(statement):
+            selector.register(libpq.socket, selectors.EVENT_READ)
+            take, size, block = libpq.get_copy_data, 0, []
+            while True:
+                length, row = take(1)
+                if length > 0:
+                    block.append(row)
+                    size += length
+                    if size > _BLOCK_BYTES:
+                        spool.add(block)
+                        size, block = 0, []
+                elif length == 0:
+                    selector.select()
+                    libpq.consume_input()
+                else:
+                    break
+            spool.add(block)
+            results = []
+            while True:  # only the final result says whether the rows were all there are
+                while libpq.is_busy():
+                    selector.select()
+                    libpq.consume_input()
+                if (result := libpq.get_result()) is None:
+                    break
+                results.append(result)
+            if results[0].status != psycopg.pq.ExecStatus.COMMAND_OK:
+                raise psycopg.errors.error_from_result(results[0])
+
+    def _measure(self, duck: DuckDBPyConnection, scan: str, seen: Seen) -> Seen:
+        """The most that any value so far has needed: digits for a number, dimensions for an array."""
+        asked: dict[tuple[str, str], str] = {}
+        for at, (name, field) in enumerate(self._fields.items()):
+            text = f"c{at}"
+            if field.is_array:
+                depth = f"CASE WHEN {text} <> '[]' THEN length(regexp_extract({text}, '^\\[+')) END"
+                asked[name, "deepest"], asked[name, "shallowest"] = depth, f"-({depth})"
+            if field.type == "numeric":
+                asked[name, "endless"] = f"(contains({text}, 'N') OR contains({text}, 'I'))::INTEGER"
+                if not _precision(field):
+                    for need, pattern in (("whole", r'(?:^|["-])0*(\d+)'), ("scale", r"\.(\d+)")):
+                        found = f"regexp_extract_all({text}, '{pattern}', 1)"
+                        asked[name, need] = f"list_max(list_transform({found}, lambda digits: length(digits)))"
+        measured: Seen = {}
+        if asked:
+            values = duck.execute(f"SELECT {', '.join(f'max({each})' for each in asked.values())} FROM {scan}")
+            for (name, need), value in zip(asked, values.fetchall()[0], strict=True):
+                if known := [each for each in (value, seen.get(name, {}).get(need)) if each is not None]:
+                    measured.setdefault(name, {})[need] = max(known)
+        return measured
+
+
+def _precision(field: _Field) -> tuple[int, int] | None:
+    """The declared digits before and after the point, if a DECIMAL can have as many."""
+    found = re.match(r"numeric\((\d+),(-?\d+)\)", field.declared)
+    if not found:
+        return None
+    whole, scale = max(int(found[1]) - int(found[2]), 0), max(int(found[2]), 0)
+    return (whole, scale) if whole + scale <= _DECIMAL_DIGITS else None
+
+
+def _number_type(field: _Field, needs: dict[str, int]) -> str:
+    declared = _precision(field)
+    whole, scale = declared or (needs.get("whole", 0), needs.get("scale", 0))
+    if needs.get("endless"):
+        return "DOUBLE" if whole + scale <= _DOUBLE_DIGITS else "VARCHAR"
+    if whole + scale > _DECIMAL_DIGITS:
+        return "VARCHAR"
+    return f"DECIMAL({whole + scale if declared else _DECIMAL_DIGITS}, {scale})"
+
+
+def _cast(text: str, type: str) -> str:
+    if type == "BLOB":
+        return f"unhex(substr({text}, 3))"
+    if type == "INTERVAL":
+        text = f"replace({text}, '+', '')"
+    elif type in ("DATE", "TIMESTAMP", "TIMESTAMPTZ"):
+        ancient = f"regexp_replace({text}, '^(\\S+)(.*) BC$', '\\1 (BC)\\2')"
+        text = f"CASE WHEN ends_with({text}, 'BC') THEN {ancient} ELSE {text} END"
+    return f"CAST({text} AS {type})"
+
+
+def _array(text: str, type: str, needs: dict[str, int]) -> str:
+    """An array arrives as JSON, with texts for items. No list type holds arrays of different dimensions."""
+    depth = needs.get("deepest", 1)
+    if depth != -needs.get("shallowest", -1):
+        return f"CAST({text} AS JSON)"
+    value = _cast("item0", type)
+    for level in range(depth):
+        items = f"item{level + 1}" if level + 1 < depth else f"CAST({text}::JSON AS VARCHAR{'[]' * depth})"
+        value = f"list_transform({items}, lambda item{level}: {value})"
+    return value

@@ -1,0 +1,149 @@
+"""Reads SQLite, where any column may hold any value. A column gets its declared type only if every value fits it."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from headwater import digests
+from headwater.config.settings import Sync
+from headwater.connectors.database import Rows, Seen, Spool, subquery
+from headwater.errors import StepError
+from headwater.quoting import identifier
+from headwater.tables import refuse_repeats
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_BLOCK_BYTES = 1 << 20
+_DAY = r"\d{4}-\d\d-\d\d"
+_MOMENT = _DAY + r"[ T]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6})?)?"
+# The first word that is part of the declared type gives the types to try. VARCHAR holds anything.
+_CANDIDATES = {
+    "BOOL": ["BOOLEAN", "BIGINT", "DOUBLE"],
+    "INT": ["BIGINT", "DOUBLE"],
+    "CHAR": ["VARCHAR"],
+    "CLOB": ["VARCHAR"],
+    "TEXT": ["VARCHAR"],
+    "BLOB": ["BLOB", "BIGINT", "DOUBLE"],
+    "DATETIME": ["TIMESTAMP", "TIMESTAMPTZ", "BIGINT", "DOUBLE"],
+    "TIMESTAMP": ["TIMESTAMP", "TIMESTAMPTZ", "BIGINT", "DOUBLE"],
+    "DATE": ["DATE", "TIMESTAMP", "BIGINT", "DOUBLE"],
+    **{word: ["DOUBLE", "BIGINT"] for word in ("REAL", "FLOA", "DOUB", "DEC")},
+    "": ["BIGINT", "DOUBLE", "BLOB"],
+}
+# For each type, the kinds of value that it takes, and what must be true of such a value's text.
+_FITS: dict[str, tuple[set[type], str]] = {
+    "BOOLEAN": ({int}, "@ IN ('0', '1')"),
+    "BIGINT": ({int}, "true"),
+    "DOUBLE": ({int, float}, f"NOT regexp_full_match(@, '-?\\d+') OR abs(TRY_CAST(@ AS HUGEINT)) <= {2**53}"),
+    "BLOB": ({bytes}, "true"),
+    "DATE": ({str}, f"regexp_full_match(@, '{_DAY}') AND TRY_CAST(@ AS DATE) IS NOT NULL"),
+    "TIMESTAMP": ({str}, f"regexp_full_match(@, '{_DAY}|{_MOMENT}') AND TRY_CAST(@ AS TIMESTAMP) IS NOT NULL"),
+    "TIMESTAMPTZ": (
+        {str},
+        f"regexp_full_match(@, '{_MOMENT}(Z|[+-]\\d\\d:\\d\\d)') AND TRY_CAST(@ AS TIMESTAMPTZ) IS NOT NULL",
+    ),
+}
+_AS_CSV: dict[type, Callable[[Any], str]] = {
+    type(None): lambda _: "",
+    int: str,
+    float: repr,
+    str: lambda text: '"' + text.replace('"', '""') + '"',
+    bytes: lambda blob: "\\x" + blob.hex(" ").upper().replace(" ", "\\x") if blob else '""',
+}
+
+
+@contextmanager
+def reading(
+    connection: sqlite3.Connection,
+    sync: Sync,
+    path: str,
+    interruptible: Callable[[Callable[[], None]], AbstractContextManager[None]],
+) -> Iterator[SQLite]:
+    stops: list[bool] = []
+    connection.set_progress_handler(lambda: bool(stops), 10_000)
+    try:
+        with closing(connection), interruptible(lambda: stops.append(True)):
+            yield SQLite(connection, sync, path)
+    except sqlite3.Error as error:
+        raise StepError(f"SQLite: {error}", "check the connection's `url`, and the sync's `table` or `query`") from None
+
+
+class SQLite:
+    def __init__(self, connection: sqlite3.Connection, sync: Sync, path: str) -> None:
+        self._connection, self.place = connection, digests.of_value(path)
+        connection.execute("BEGIN")
+        source = subquery(sync.query) if sync.query else identifier(sync.table or "")
+        if sync.query:  # as a subquery, it would have one of two equal names changed
+            refuse_repeats([each[0].removesuffix(":1") for each in self._describe(source)])
+        connection.execute(f"CREATE TEMP VIEW __rows AS SELECT * FROM {source}")
+        self.declared: dict[str, str] = dict(connection.execute("SELECT name, type FROM pragma_table_info('__rows')"))
+
+    def _describe(self, source: str) -> Any:
+        return self._connection.execute(f"SELECT * FROM {source} LIMIT 0").description
+
+    def read(self, duck: DuckDBPyConnection, path: str, seen: Seen, cursor: str | None, since: Any) -> Rows:
+        query, values = "SELECT * FROM __rows", []
+        if cursor and since is not None:
+            query, values = f"{query} WHERE {identifier(cursor)} >= ? OR {identifier(cursor)} IS NULL", [since]
+        spool = Spool(path, len(self.declared))
+        shapes = self._spool(self._connection.execute(query, values), spool)
+        rows, items = Rows("", {}), []
+        misfits = self._misfits(duck, spool.scan(), shapes)
+        for at, (name, declared) in enumerate(self.declared.items()):
+            ruled_out = rows.seen[name] = sorted({*seen.get(name, []), *misfits[name]})
+            candidates = _candidates(declared)
+            type = next((each for each in candidates if each not in ruled_out), "VARCHAR")
+            if declared and type != candidates[0]:
+                rows.notes.append(f"`{name}` is declared {declared}, and is {type} so as to hold all its values")
+            items.append(f"CAST(c{at} AS {type}) AS {identifier(name)}")
+        rows.query = f"SELECT {', '.join(items)} FROM {spool.scan()}"
+        return rows
+
+    def _spool(self, rows: sqlite3.Cursor, spool: Spool) -> set[tuple[type, ...]]:
+        """Write the rows, and answer which kinds of value they have."""
+        shapes, size, block = set(), 0, []
+        for row in rows:
+            shapes.add(tuple(map(type, row)))
+            block.append(f",{','.join([_AS_CSV[type(value)](value) for value in row])}\n".encode())
+            size += len(block[-1])
+            if size > _BLOCK_BYTES:
+                spool.add(block)
+                size, block = 0, []
+                shapes = _by_column(shapes)
+        spool.add(block)
+        return shapes
+
+    def _misfits(self, duck: DuckDBPyConnection, scan: str, shapes: set[tuple[type, ...]]) -> dict[str, list[str]]:
+        asked: dict[tuple[str, str], str] = {}
+        for at, (name, declared) in enumerate(self.declared.items()):
+            kinds = {shape[at] for shape in shapes} - {type(None)}
+            for candidate in _FITS.keys() & _candidates(declared):
+                taken, test = _FITS[candidate]
+                test = test.replace("@", f"c{at}") if kinds <= taken else "false"
+                asked[name, candidate] = f"bool_and(c{at} IS NULL OR ({test}))"
+        answers = duck.execute(f"SELECT {', '.join(asked.values())} FROM {scan}").fetchall()[0] if asked else ()
+        failed = [pair for pair, fits in zip(asked, answers, strict=True) if fits is False]
+        return {name: [candidate for column, candidate in failed if column == name] for name in self.declared}
+
+    def last(self, duck: DuckDBPyConnection, fetched: str, cursor: str) -> Any:
+        """SQLite compares values as they are stored, so it is the one to ask."""
+        column = identifier(cursor)
+        query = f"SELECT max({column}), count(DISTINCT typeof({column}) = 'text') FROM __rows WHERE {column} <> 9e999"
+        last, kinds = self._connection.execute(query).fetchone()
+        if isinstance(last, bytes) or kinds > 1:  # any text is above any number, so new numbers would never be read
+            raise StepError(f"the cursor `{cursor}` holds blobs, or both numbers and text", "CAST it in a `query`")
+        return last
+
+
+def _by_column(shapes: set[tuple[type, ...]]) -> set[tuple[type, ...]]:
+    """As many shapes as there are kinds of value, with the same kinds in each column. NULLs make a great many."""
+    columns = [set(column) for column in zip(*shapes, strict=True)]
+    return {tuple(kind if kind in column else type(None) for column in columns) for kind in _AS_CSV}
+
+
+def _candidates(declared: str) -> list[str]:
+    return next(types for word, types in _CANDIDATES.items() if word in declared.upper())

@@ -1,0 +1,247 @@
+"""Runs a sync from a database: whole, or with a cursor by adding to the rows that it has."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import AbstractContextManager
+from typing import Any
+
+import duckdb
+
+from headwater import digests
+from headwater.config.settings import Sync
+from headwater.connectors import connections, postgres, sqlite
+from headwater.connectors.database import Database, Rows, column_named
+from headwater.errors import StepError
+from headwater.quoting import counted, fold, identifier, listed
+from headwater.run import growing
+from headwater.run.engine import Session, Written, explain
+from headwater.run.job import Job
+from headwater.store import Column, Version, parquet
+
+_INTEGERS = ["BOOLEAN", "SMALLINT", "INTEGER", "BIGINT"]
+
+
+def run(job: Job) -> list[Version]:
+    sync: Sync = job.transform.spec
+    present = job.present.get(job.transform.target)
+    base = present if present and "cursor" in present.details and not job.verdict.full_refresh else None
+    if base and base.details["settings"] != _settings(sync):
+        _give_up(job, "its settings changed")
+        base = None
+    if sync.url:
+        from headwater.run import fetch
+
+        return fetch.run(job)
+    try:
+        with job.session() as session, _open(job, sync) as database:
+            version = _Transfer(job, session, database).run(present, base)
+    except duckdb.Error as error:
+        raise explain(error) from None
+    if present and (present.digest, present.details) == (version.digest, version.details):
+        return [present if present.fingerprint == job.verdict.fingerprint else version]
+    return [version]
+
+
+def _open(job: Job, sync: Sync) -> AbstractContextManager[Database]:
+    name, settings, tree = sync.connection or "", job.resources.settings, job.resources.tree
+    if connections.kind_of(name, settings) == "postgres":
+        # Its one transaction is read-only. A setting of the session would outlive it in a connection pooler.
+        connection = connections.connect(name, settings, tree, read_only=False)
+        return postgres.reading(connection, sync, settings.timezone, job.attempt.interruptible)
+    path = os.path.relpath(connections.sqlite_path(name, settings, tree), tree.root)
+    return sqlite.reading(
+        connections.connect(name, settings, tree, read_only=True), sync, path, job.attempt.interruptible
+    )
+
+
+def _keys(sync: Sync) -> list[str]:
+    return [sync.key] if isinstance(sync.key, str) else sync.key or []
+
+
+def _settings(sync: Sync) -> str:
+    """What decides which rows accumulate."""
+    query = " ".join((sync.query or "").split())
+    return digests.of_value([sync.table, query, fold(sync.cursor or ""), sorted(map(fold, _keys(sync)))])
+
+
+def _give_up(job: Job, why: str) -> None:
+    """The accumulated rows cannot be kept. A branch may start again, since the trunk still has them."""
+    name = job.transform.target
+    if job.resources.on_trunk:
+        hint = f"`headwater build {name} --full-refresh` discards them and reads everything again"
+        raise StepError(f"`{name}` cannot keep the rows that it has accumulated: {why}", hint)
+    job.attempt.log(f"reads everything again: {why}")
+
+
+def _anew(version: Version, details: dict[str, Any]) -> Version:
+    """The same rows, as a version that is not in the catalog yet."""
+    new = Version(version.dataset, "table", version.digest, version.rows, version.columns, version.files, details)
+    new.parent = None if version.id else version.parent
+    return new
+
+
+def _text(names: list[str]) -> str:
+    """A row, for telling it from another. As values, 0.0 equals -0.0 and a month equals 30 days."""
+    return f"[{', '.join(f'CAST({identifier(name)} AS VARCHAR)' for name in names)}]"
+
+
+def _widens(old: str, new: str) -> bool:
+    if old in _INTEGERS and new in _INTEGERS:
+        return _INTEGERS.index(old) < _INTEGERS.index(new)
+    before, after = (re.fullmatch(r"DECIMAL\((\d+),(\d+)\)(.*)", each) for each in (old, new))
+    if before and after:
+        return before[3] == after[3] and int(before[1]) <= int(after[1]) and int(before[2]) <= int(after[2])
+    return False
+
+
+class _Transfer:
+    def __init__(self, job: Job, session: Session, database: Database) -> None:
+        self._job, self._session, self._database = job, session, database
+        self._sync: Sync = job.transform.spec
+        self._names = list(database.declared)
+        self._cursor = self._sync.cursor and column_named(self._sync.cursor, self._names, "cursor")
+        self._key = [column_named(name, self._names, "key") for name in _keys(self._sync)]
+
+    def run(self, present: Version | None, base: Version | None) -> Version:
+        if base and (why := self._moved(base)):
+            _give_up(self._job, why)
+            base = None
+        since = base.details["cursor"] if base else None
+        seen = base.details["seen"] if base else {}
+        everything = None
+        if base and base.details["declared"].keys() != set(self._names):  # the old rows need their new columns
+            everything, rows = self._fetch(seen, None)
+            seen = rows.seen
+        fetched, rows = self._fetch(seen, since)
+        if base and (why := self._retyped(base, fetched.columns)):
+            _give_up(self._job, why)
+            return self.run(present, None)
+        for note in rows.notes:
+            self._job.attempt.log(note)
+        details: dict[str, Any] = {}
+        if self._cursor:
+            last = self._database.last(self._session.cursor, self._select(fetched), self._cursor)
+            details = {
+                "cursor": since if last is None else last,
+                "settings": _settings(self._sync),
+                "place": self._database.place,
+                "declared": self._database.declared,
+                "seen": rows.seen,
+            }
+        if base:
+            return _anew(self._grown(self._reshaped(base, fetched.columns, everything), fetched), details)
+        if present and self._is_same(present, fetched):
+            return _anew(present, details)
+        return self._job.keep(self._job.transform.target, fetched, **details)
+
+    def _fetch(self, seen: dict[str, Any], since: Any) -> tuple[Written, Rows]:
+        path = self._job.aside(".csv")
+        rows = self._database.read(self._session.cursor, path, seen, self._cursor, since)
+        written = self._session.write(rows.query)
+        os.remove(path)
+        self._job.attempt.log(f"fetched {counted(written.rows, 'row')}")
+        return (self._latest(written) if self._key else written), rows
+
+    def _latest(self, fetched: Written) -> Written:
+        """One row for each key: that with the greatest cursor."""
+        key = ", ".join(map(identifier, self._key))
+
+        def repeats(rows: Written) -> bool:
+            return self._any(f"SELECT {key} FROM ({self._select(rows)}) GROUP BY ALL HAVING count(*) > 1")
+
+        if not repeats(fetched):
+            return fetched
+        order = f"PARTITION BY {key} ORDER BY {identifier(self._cursor or '')} DESC NULLS LAST"
+        latest = self._session.write(f"FROM ({self._select(fetched)}) QUALIFY rank() OVER ({order}) = 1")
+        if repeats(latest):
+            message = f"several rows have the same key ({listed(self._key)}) and the same `{self._cursor}`"
+            raise StepError(message, "give a `key` that tells the rows apart, or none")
+        return latest
+
+    def _moved(self, base: Version) -> str | None:
+        if base.details["place"] != self._database.place:
+            return "its connection leads to another database"
+        gone = [name for name, *_ in base.columns if name not in self._names]
+        return f"the source no longer has {listed(gone)}" if gone else None
+
+    def _retyped(self, base: Version, columns: list[Column]) -> str | None:
+        types = {column[0]: column[1] for column in columns}
+        for name, old, *_ in base.columns:
+            new = types[name]
+            if old == new or _widens(old, new):
+                continue
+            # With the declaration as it was, the reader has chosen a type that holds the earlier values too.
+            is_exact = new == "DOUBLE" or (new == "VARCHAR" and old in ("BIGINT", "DATE", "BLOB"))
+            if is_exact and base.details["declared"][name] == self._database.declared[name]:
+                continue
+            if self._any(f"FROM ({self._session.select(base)}) WHERE {identifier(name)} IS NOT NULL"):
+                return f"`{name}` was {old} and is now {new}"
+        return None
+
+    def _reshaped(self, base: Version, columns: list[Column], everything: Written | None) -> Version:
+        """`base` with these columns. An added one is filled from `everything`, for the rows that are still there."""
+        if [list(each) for each in base.columns] == [list(each) for each in columns]:
+            return base
+        old, items = {column[0]: column[1] for column in base.columns}, []
+        for name, type, *_ in columns:
+            if name in old:  # by way of text, a decimal becomes the very double that the reader makes of it
+                value = identifier(name) + ("::VARCHAR" if old[name].startswith("DECIMAL") else "")
+                items.append(f"CAST({value} AS {type}) AS {identifier(name)}")
+        query = f"SELECT {', '.join(items)} FROM ({self._session.select(base)})"
+        if everything:
+            row = _text(self._key or list(old))
+            marks = f"SELECT *, {row} AS __row, row_number() OVER (PARTITION BY {row}) AS __nth"
+            items = [f"{'own' if name in old else 'source'}.{identifier(name)}" for name in self._names]
+            query = (
+                f"SELECT {', '.join(items)} FROM ({marks} FROM (SELECT *, row_number() OVER () AS __at FROM ({query})))"
+                f" AS own LEFT JOIN ({marks} FROM ({self._select(everything)})) AS source USING (__row, __nth)"
+                " ORDER BY __at"
+            )
+        query = f"SELECT {', '.join(map(identifier, self._names))} FROM ({query})"
+        return self._job.keep(base.dataset, self._session.write(query))
+
+    def _grown(self, base: Version, fetched: Written) -> Version:
+        """The rows that share the last value come again, so only those that `base` lacks are new."""
+        job, session, cursor = self._job, self._session, identifier(self._cursor or "")
+        own, new = session.select(base), self._select(fetched)
+        least = f"(SELECT min({cursor}) FROM ({new}))"
+        if self._key:
+            changed = session.write(self._minus(new, f"FROM ({own}) WHERE {cursor} >= {least} OR {cursor} IS NULL"))
+            return growing.replace(job, session, base, self._select(changed), self._key) if changed.rows else base
+        # A row without a cursor value may get one, and then come again: so these are kept as the source has them.
+        own_nulls, new_nulls = (f"FROM ({each}) WHERE {cursor} IS NULL" for each in (own, new))
+        if self._any(self._minus(own_nulls, new_nulls)):
+            added = self._minus(new, f"FROM ({own}) WHERE {cursor} >= {least}")
+            return growing.replace(job, session, base, added, [self._cursor or ""], f"{own_nulls} LIMIT 1")
+        added = self._minus(new, f"FROM ({own}) WHERE {cursor} >= {least} OR {cursor} IS NULL")
+        return growing.append(job, session, base, added)
+
+    def _minus(self, left: str, right: str) -> str:
+        """As EXCEPT ALL, but exact, and in the order of `left`."""
+        row = _text(self._names)
+        numbered = f"SELECT *, {row} AS __row, row_number() OVER () AS __at FROM ({left})"
+        return (
+            f"SELECT {', '.join(map(identifier, self._names))} FROM ({numbered}) "
+            f"LEFT JOIN (SELECT {row} AS __row, count(*) AS __had FROM ({right}) GROUP BY ALL) USING (__row) "
+            "QUALIFY row_number() OVER (PARTITION BY __row ORDER BY __at) > coalesce(__had, 0) ORDER BY __at"
+        )
+
+    def _is_same(self, present: Version, fetched: Written) -> bool:
+        """Equal rows need not be equal bytes. And a database returns them in any order, unless a query asks for one."""
+        if present.rows != fetched.rows or list(map(list, present.columns)) != list(map(list, fetched.columns)):
+            return False
+        own, new = (
+            f"SELECT {_text(self._names)} AS text FROM ({each})"
+            for each in (self._session.select(present), self._select(fetched))
+        )
+        if not self._any(f"FROM ({own}) AS a POSITIONAL JOIN ({new}) AS b WHERE a.text IS DISTINCT FROM b.text"):
+            return True
+        return not re.search(r"(?i)\border\s+by\b", self._sync.query or "") and not self._any(f"{new} EXCEPT ALL {own}")
+
+    def _select(self, written: Written) -> str:
+        return parquet.select([written.path], written.columns)
+
+    def _any(self, query: str) -> bool:
+        return bool(self._session.cursor.execute(f"SELECT 1 FROM ({query}) LIMIT 1").fetchall())
