@@ -202,6 +202,6 @@ def test_the_fingerprint_scheme_is_pinned(ws):
 
 
 GOLDEN = [
-    "c14a77f8b6586e55e08dae347b0d45322c3681099c45026915d1d3e1f014ae83",
+    "eaee4a08ee92d6c29b9de8f582a19766065a700520102260b60c3b1811b9d089",
     "62e1e8be2f48fc2581f2477c3c0abce81b842332adfbf794730144cc1148aaa2",
 ]

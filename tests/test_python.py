@@ -120,3 +120,25 @@ def test_a_transform_is_callable_with_plain_frames():
         big.write(t.duckdb().filter("n > 1"))
 
     assert split(pd.DataFrame({"n": [1, 2]}))["big"].fetchall() == [(2,)]
+
+
+def test_a_connection_is_read_only_off_the_trunk(ws):
+    import sqlite3
+    from contextlib import closing
+
+    ws.settings('[connections.app]\nurl = "sqlite:///app.db"')
+    ws.csv(rows="n\n1\n")
+    ws.python(
+        visit="""
+        @transform(Output("visits"), rows=Input("rows"), app=Connection("app"))
+        def visit(rows, app):
+            app.execute("INSERT INTO visits VALUES (1)")
+            return rows
+        """
+    )
+    with closing(sqlite3.connect(ws.root / "app.db")) as app:
+        app.execute("CREATE TABLE visits (n)")
+        assert ws.build() == {"rows", "visits"}
+        assert ws.plan() == {"visits": "always runs: it uses the connection `app`"}
+        assert "readonly" in ws.failure(branch="try")
+        assert app.execute("SELECT count(*) FROM visits").fetchall() == [(1,)]

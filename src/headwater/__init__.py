@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headwater.declarations import File, Input, Output, Var, transform
+    from headwater.declarations import Connection, File, Input, Output, Var, transform
     from headwater.errors import BuildFailed, Busy, HeadwaterError, Refusal
     from headwater.project import Project
     from headwater.tables import Table
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BuildFailed",
     "Busy",
+    "Connection",
     "File",
     "HeadwaterError",
     "Input",
@@ -26,7 +27,7 @@ __all__ = [
 
 # Loaded on first use, so that a transform's `import headwater` does not pay for the planner.
 _HOMES = {
-    "declarations": ("File", "Input", "Output", "Var", "transform"),
+    "declarations": ("Connection", "File", "Input", "Output", "Var", "transform"),
     "errors": ("BuildFailed", "Busy", "HeadwaterError", "Refusal"),
     "project": ("Project",),
     "tables": ("Table",),

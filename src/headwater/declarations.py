@@ -65,6 +65,11 @@ class Var(Declaration):
     """A variable from `[vars]` or `--var`. The function gets its value."""
 
 
+@dataclass(frozen=True)
+class Connection(Declaration):
+    """A database from `[connections]`. The function gets a psycopg or sqlite3 connection, read-only off the trunk."""
+
+
 class Written:
     """Stands in for an output when a test calls the function: it keeps what was written."""
 

@@ -18,7 +18,7 @@ from headwater.quoting import counted
 from headwater.run.job import Job
 from headwater.run.publisher import Outcome, Publisher
 from headwater.run.scheduler import Attempt, Scheduler, Task
-from headwater.store import Build, Version
+from headwater.store import TRUNK, Build, Version
 from headwater.store.leases import lease_name
 from headwater.transforms import Transform
 
@@ -58,6 +58,7 @@ class Resources:
     def __init__(self, rebuilder: Rebuilder, scratch: str) -> None:
         self.store, self.settings, self.tree = rebuilder.store, rebuilder.settings, rebuilder.tree
         self.scratch, self._contents = scratch, rebuilder.contents
+        self.on_trunk = rebuilder.branch == TRUNK
         self._engine: Engine | None = None
         self._workers: Workers | None = None
         self._lock = threading.Lock()

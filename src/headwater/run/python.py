@@ -36,6 +36,7 @@ class Call:
     inputs: dict[str, Version]
     variables: dict[str, Any]
     matches: Matches
+    on_trunk: bool
 
 
 @dataclass
@@ -152,7 +153,7 @@ class Workers:
 
 def run(job: Job) -> list[Version]:
     transform = job.transform
-    call = Call(transform.spec, job.inputs, transform.variables, job.verdict.matches)
+    call = Call(transform.spec, job.inputs, transform.variables, job.verdict.matches, job.resources.on_trunk)
     answer = job.resources.workers().call(call, job)
     if answer.problem:
         message, hint, file, line = answer.problem

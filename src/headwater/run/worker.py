@@ -14,6 +14,7 @@ import sys
 import threading
 import traceback
 import warnings
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from typing import Any
 
 import duckdb
 
-from headwater.code.tree import is_glob
+from headwater.code.tree import Tree, is_glob
 from headwater.errors import HeadwaterError, Problem, StepError
 from headwater.quoting import fold
 from headwater.run.audit import Audit
@@ -55,6 +56,10 @@ class Step:
         self.outputs: dict[str, Written | Folder] = {}
 
     def run(self, modules: UserModules) -> None:
+        with ExitStack() as self._open:
+            self._call_function(modules)
+
+    def _call_function(self, modules: UserModules) -> None:
         spec = self._call.function
         arguments = {name: self._argument(each) for name, each in spec["parameters"].items()}
         function = getattr(modules.load(spec["module"]), spec["name"])
@@ -97,6 +102,14 @@ class Step:
                 return SimpleNamespace(path=self._folder(declaration))
             case "Output":
                 return Writer(dataset_of(name), self)
+            case "Connection":
+                from headwater.connectors.connections import connect
+
+                engine = self._session.engine
+                tree = Tree(os.getcwd(), engine.store.home, None)
+                connection = connect(name, engine.settings, tree, read_only=not self._call.on_trunk)
+                self._open.callback(connection.close)
+                return self._open.enter_context(connection)  # commits if the function returns, and else rolls back
             case "Var":
                 return self._call.variables[fold(name)]
         found = self._call.matches[name]

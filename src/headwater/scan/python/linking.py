@@ -11,6 +11,7 @@ from headwater import digests
 from headwater.config import Settings
 from headwater.errors import Problem
 from headwater.quoting import fold
+from headwater.scan.configured import use_connection
 from headwater.scan.facts import Declared, PythonFacts, Unit
 from headwater.scan.libraries import Libraries
 from headwater.scan.sql.linking import use_variable
@@ -150,6 +151,9 @@ class Modules:
                 case "File":
                     transform.files.append(each["name"])
                     transform.allow_empty |= each["allow_empty"]
+                case "Connection":
+                    use_connection(transform, each["name"], line, self._settings)
+                    transform.always = f"uses the connection `{each['name']}`"
                 case "Var":
                     use_variable(transform, fold(each["name"]), line, self._settings)
 
@@ -180,7 +184,7 @@ class Modules:
             transform.always = "is marked always=True"
         elif transform.external:
             transform.always = "has no input"
-        else:
+        elif not transform.always:
             transform.always = _first_effect(reached, seeded, words, transform)
         spec: Function = {
             "module": module,
