@@ -164,3 +164,23 @@ def test_postgres(ws, postgres, monkeypatch):  # noqa: F811
             ws.sql(a=query)
             assert message in ws.failure()
         assert pg.execute("SELECT * FROM seen ORDER BY n").fetchall() == [(1, 1.5), (2, 9), (3, 3)]
+
+
+def test_the_log_of_a_replaced_duckdb_file_is_dropped(ws):
+    path = exported(ws, "out/a.duckdb")
+    script = f"""import duckdb, os; c = duckdb.connect({str(path)!r})
+print(flush=True); input(); c.execute('INSERT INTO a FROM a'); os._exit(0)"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1, text=True) as writer:
+        writer.stdout.readline()
+        ws.sql(a="SELECT 7 AS x")
+        ws.build()
+        writer.communicate("\n")
+    assert ws.build("to_a", force=True) >= {"to_a"} and read(path, "FROM a") == [(7,)]
+
+
+def test_what_is_not_finite_is_kept(ws):
+    ws.sql(a="""SELECT 'nan'::DOUBLE x, {'f': '-inf'::DOUBLE, 's': 'a " NaN'} y""", b="SELECT x FROM a")
+    exports(ws, a="a.jsonl", b="b.sqlite")
+    ws.build()
+    assert json.loads((ws.root / "a.jsonl").read_text()) == {"x": "NaN", "y": {"f": "-Infinity", "s": 'a " NaN'}}
+    assert read(ws.root / "b.sqlite", "SELECT x FROM b") == [("NaN",)]

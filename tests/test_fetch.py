@@ -1,9 +1,11 @@
 import gzip
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from servers_s3 import s3  # noqa: F401
+from workspace import eventually
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -118,6 +120,17 @@ def test_headers_stay_with_their_origin(ws, serve, monkeypatch):
     assert ws.build() == {"n", "a"}
     assert (site.asked[0]["X-Key"], other.asked[0]["X-Key"]) == ("hush-hush", None)
     assert not any(b"hush-hush" in each.read_bytes() for each in ws.root.rglob("*") if each.is_file())
+
+
+def test_a_cancel_hangs_up(ws, serve):
+    site = serve(Content_Length=99)
+    site.stalls = True
+    sync(ws, site.url + "/n.csv")
+    with ws.spawn("build") as build:
+        eventually(lambda: site.asked)
+        build.send_signal(signal.SIGINT)
+        assert site.hung_up.wait(30) and build.wait() != 0
+    assert ws.plan()["n"].startswith("never built")
 
 
 def test_a_timeout_hangs_up(ws, serve):

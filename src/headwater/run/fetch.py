@@ -81,7 +81,8 @@ def _named(download: http.Download, format: str | None, shown: str) -> str:
     names = [f"x.{format}"] if format else [*download.names, f"x.{_EXTENSIONS.get(download.content_type)}"]
     name = next((each for each in names if split_extension(each)[1]), None)
     if name is None:
-        raise StepError("cannot tell the format of the download", f"set `format` to one of {', '.join(FORMATS)}")
+        cause = f"`{format}` is not a format" if format else "cannot tell the format of the download"
+        raise StepError(cause, f"set `format` to one of {', '.join(FORMATS)}")
     stem, _, packing = split_extension(name)
     extension = name[len(stem) :] + (".gz" if not packing and start.startswith(b"\x1f\x8b") else "")
     return shown if shown.endswith(extension) else (shown or "download") + extension

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 INTEGERS = {f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")}
+_STRING_OR_NOT_FINITE = r'"((?:[^"\\]|\\.)*)"|(-?Infinity|NaN)'
 
 
 class Outgoing(NamedTuple):
     cursor: DuckDBPyConnection
     query: str
     columns: list[tuple[str, str]]  # name and DuckDB type
-    count: int  # type: ignore[assignment]
+    row_count: int
     check: Callable[[], None]  # raises once the step is cancelled or out of time
 
     def select(self, items: Sequence[str]) -> str:
@@ -32,7 +33,20 @@ def is_exact_number(kind: str) -> bool:
     return kind in INTEGERS or (kind.startswith("DECIMAL") and not kind.endswith("]"))
 
 
+def is_nested(kind: str) -> bool:
+    return kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "TUPLE"))
+
+
+def has_floats(kind: str) -> bool:
+    return "DOUBLE" in kind or "FLOAT" in kind
+
+
+def as_json(column: str, kind: str) -> str:
+    """DuckDB writes NaN and Infinity bare, which is not JSON. This quotes them, and leaves strings as they are."""
+    text = f"to_json({column})::VARCHAR"
+    return rf"""regexp_replace({text}, '{_STRING_OR_NOT_FINITE}', '"\1\2"', 'g')""" if has_floats(kind) else text
+
+
 def as_text(column: str, kind: str) -> str:
     """SQL for a value as text, with JSON for a nested one."""
-    nested = kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "TUPLE"))
-    return f"CAST({f'to_json({column})' if nested else column} AS VARCHAR)"
+    return as_json(column, kind) if is_nested(kind) else f"CAST({column} AS VARCHAR)"

@@ -20,7 +20,15 @@ def write_duckdb(table: Outgoing, path: str, name: str) -> None:
     parts, alias = name.split(".", 1), f"export_{os.urandom(4).hex()}"
     with replacing(path, table.check) as aside:
         _copy_at_rest(table, path, aside)
-        table.cursor.execute(f"ATTACH {literal(aside)} AS {alias} (TYPE duckdb)")
+        attach = f"ATTACH {literal(aside)} AS {alias} (TYPE duckdb)"
+        try:
+            table.cursor.execute(attach)
+        except duckdb.IOException as error:
+            if "WAL" not in str(error) or "not match" not in str(error):
+                cause = str(error).partition("\n")[0].replace(aside, os.path.basename(path))
+                raise StepError(cause, "move the file away, or give another path", path) from None
+            os.unlink(aside + ".wal")  # left by a process that went on writing to a file since replaced
+            table.cursor.execute(attach)
         try:
             if len(parts) > 1:
                 table.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {qualified([alias, parts[0]])}")
@@ -79,7 +87,8 @@ def _fill(table: Outgoing, path: str, name: str) -> None:
         else:
             database.execute(f"DROP TABLE IF EXISTS {target}")
             database.execute(f"CREATE TABLE {target} ({', '.join(f'{identifier(c)} {k}' for c, k in wanted)})")
-        database.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * len(items))})", table.rows(items))
+        rows = ([each if each == each else "NaN" for each in row] for row in table.rows(items))  # else it is NULL
+        database.executemany(f"INSERT INTO {target} VALUES ({', '.join('?' * len(items))})", rows)
         table.check()
         database.execute("COMMIT")
 

@@ -23,7 +23,7 @@ class _Exact(float):
 
 
 def write(table: Outgoing, path: str, name: str, scratch: str) -> None:
-    for count, most, noun in ((table.count, MAX_ROWS, "rows"), (len(table.columns), MAX_COLUMNS, "columns")):
+    for count, most, noun in ((table.row_count, MAX_ROWS, "rows"), (len(table.columns), MAX_COLUMNS, "columns")):
         if count > most:
             raise StepError(f"the dataset has {count:,} {noun}, and an Excel sheet holds {most:,}", _INSTEAD)
     xlsxwriter = require("xlsxwriter", "headwater[excel]")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from headwater.connectors.exports import Outgoing, as_text, is_exact_number
+from headwater.connectors.exports import Outgoing, as_text, is_exact_number, is_nested
 from headwater.errors import StepError, did_you_mean
 from headwater.quoting import fold, identifier, listed, literal, qualified
 
@@ -32,7 +32,7 @@ def _column(name: str, kind: str) -> tuple[str, str]:
     text = as_text(column, kind)
     if kind.startswith(("DATE", "TIMESTAMP")):
         text = rf"regexp_replace({text}, '^([\d-]+) \(BC\)(.*)', '\1\2 BC')"
-    other = "numeric" if is_exact_number(kind) else "jsonb" if "to_json(" in as_text("x", kind) else "text"
+    other = "numeric" if is_exact_number(kind) else "jsonb" if is_nested(kind) else "text"
     return _TYPES.get(kind, other), text
 
 

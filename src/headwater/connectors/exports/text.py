@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from headwater.connectors.exports import Outgoing, as_text
+from headwater.connectors.exports import Outgoing, as_json, as_text, has_floats
 from headwater.quoting import identifier, literal
 
 # A sign or @ starts a formula too, but one can only act through a call or a link. So -5 and +44 20 stay as they are.
@@ -25,9 +25,8 @@ def write_delimited(table: Outgoing, path: str, separator: str, compression: str
 def write_json_lines(table: Outgoing, path: str, compression: str) -> None:
     items = []
     for name, kind in table.columns:
-        value = column = identifier(name)
-        if kind in ("FLOAT", "DOUBLE"):  # JSON has no NaN or Infinity
-            value = f"CASE WHEN isfinite({column}) THEN to_json({column}) ELSE to_json({column}::VARCHAR) END"
+        column = identifier(name)
+        value = f"{as_json(column, kind)}::JSON" if has_floats(kind) else column
         items.append(f"{value} AS {column}")
     _copy(table, items, path, "json", compression)
 
