@@ -73,7 +73,7 @@ def test_postgres_types(ws, pg):
         "ARRAY['a,b', '', NULL, 'NULL']": ("VARCHAR[]", "['a,b', '', NULL, 'NULL']"),
         "'ok'::mood": ("VARCHAR", "ok"),
         "'10.0.0.0/8'::inet": ("VARCHAR", "10.0.0.0/8"),
-        "ARRAY[decode('00', 'hex'), NULL]": ("BLOB[]", r"[\x00, NULL]"),
+        "ARRAY[decode('00', 'hex'), NULL]": ("BLOB[]", r"['\\x00', NULL]"),
         "'{}'::date[]": ("DATE[]", "[]"),
         "'1000000 hours'::interval": ("INTERVAL", "1000000:00:00"),
         "'24:00'::time": ("TIME", "24:00:00"),
@@ -286,3 +286,10 @@ def test_arrays_of_mixed_dimensions_are_json(ws, pg):
     declare(ws, "query = \"VALUES ('{1}'::int[]), ('{{2}}')\"")
     ws.build()
     assert described(ws) == [("JSON", '["1"]', '[["2"]]')]
+
+
+def test_line_breaks_in_a_large_table(ws, pg):
+    pg(r"""CREATE TABLE t AS SELECT n, repeat(E'\n,1,"x"', 40) AS v FROM generate_series(1, 100000) AS n""")
+    declare(ws, 'table = "t"')
+    ws.build()
+    assert ws.query("SELECT v, count(DISTINCT n) FROM s GROUP BY v") == [('\n,1,"x"' * 40, 100000)]

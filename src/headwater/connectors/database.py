@@ -13,6 +13,9 @@ from headwater.quoting import file_list, fold, listed
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+BLOCK_BYTES = 1 << 18
+_NEITHER_QUOTE_NOR_BREAK = bytes(set(range(256)) - set(b'"\r\n'))
+
 Seen = dict[str, Any]
 """By column, what the values so far have demanded of its type, where the declaration leaves that open."""
 
@@ -42,15 +45,20 @@ class Spool:
 
     def __init__(self, path: str, width: int) -> None:
         self._path, self._width, self._longest, self._has_breaks = path, width, 0, False
+        self.mentions_nan = False
         open(path, "wb").close()
 
-    def add(self, rows: list[Any]) -> None:
-        if rows:
-            block = b"".join(rows)
-            self._longest = max(self._longest, *map(len, rows))
-            self._has_breaks = self._has_breaks or b"\r" in block or block.count(b"\n") > len(rows)
-            with open(self._path, "ab") as file:
-                file.write(block)
+    def add(self, block: bytearray) -> None:
+        """Take whole rows out of `block`."""
+        self._longest = max(self._longest, len(block))
+        self.mentions_nan = self.mentions_nan or (b"N" in block and b"NaN" in block)  # one byte is found far faster
+        # Only a quoted value can hold a line break. An odd count of quotes on a line shows that one does.
+        if not self._has_breaks and b'"' in block:
+            marks = block.translate(None, _NEITHER_QUOTE_NOR_BREAK)
+            self._has_breaks = b'"' in marks.replace(b'""', b"")
+        with open(self._path, "ab") as file:
+            file.write(block)
+        block.clear()
 
     def scan(self) -> str:
         """The texts, as c0, c1 and so on. A parallel reader has to guess which line breaks end a row."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headwater import digests
 from headwater.config.settings import Sync
-from headwater.connectors.database import Rows, Seen, Spool, subquery
+from headwater.connectors.database import BLOCK_BYTES, Rows, Seen, Spool, subquery
 from headwater.errors import StepError
 from headwater.quoting import identifier, literal, qualified
 from headwater.tables import refuse_repeats
@@ -21,7 +21,6 @@ from headwater.tables import refuse_repeats
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_BLOCK_BYTES = 1 << 20
 _DECIMAL_DIGITS, _DOUBLE_DIGITS = 38, 15
 # A role or a server may have other defaults, and each of these changes the text that COPY sends, or its order.
 _SNAPSHOT = """
@@ -132,7 +131,7 @@ class Postgres:
         spool = Spool(path, len(items))
         query = f"SELECT NULL, {', '.join(items)} FROM {self._from} {self._where(cursor, since) if cursor else ''}"
         self._copy(f"COPY ({query}) TO STDOUT (FORMAT csv)", spool)
-        rows, items = Rows("", self._measure(duck, spool.scan(), seen)), []
+        rows, items = Rows("", self._measure(duck, spool, seen)), []
         for at, (name, field) in enumerate(self._fields.items()):
             needs = rows.seen.get(name, {})
             type = _number_type(field, needs) if field.type == "numeric" else _TYPES.get(field.type, "VARCHAR")
@@ -167,15 +166,13 @@ class Postgres:
         libpq = self._connection.pgconn
         with selectors.DefaultSelector() as selector, self._connection.cursor().copy(statement):
             selector.register(libpq.socket, selectors.EVENT_READ)
-            take, size, block = libpq.get_copy_data, 0, []
+            take, block = libpq.get_copy_data, bytearray()
             while True:
                 length, row = take(1)
                 if length > 0:
-                    block.append(row)
-                    size += length
-                    if size > _BLOCK_BYTES:
+                    block += row
+                    if len(block) > BLOCK_BYTES:
                         spool.add(block)
-                        size, block = 0, []
                 elif length == 0:
                     selector.select()
                     libpq.consume_input()
@@ -193,7 +190,7 @@ class Postgres:
             if results[0].status != psycopg.pq.ExecStatus.COMMAND_OK:
                 raise psycopg.errors.error_from_result(results[0])
 
-    def _measure(self, duck: DuckDBPyConnection, scan: str, seen: Seen) -> Seen:
+    def _measure(self, duck: DuckDBPyConnection, spool: Spool, seen: Seen) -> Seen:
         """The most that any value so far has needed: digits for a number, dimensions for an array."""
         asked: dict[tuple[str, str], str] = {}
         for at, (name, field) in enumerate(self._fields.items()):
@@ -201,18 +198,20 @@ class Postgres:
             if field.is_array:
                 depth = f"CASE WHEN {text} <> '[]' THEN length(regexp_extract({text}, '^\\[+')) END"
                 asked[name, "deepest"], asked[name, "shallowest"] = depth, f"-({depth})"
-            if field.type == "numeric":
+            if field.type == "numeric" and (spool.mentions_nan or not _precision(field)):
                 asked[name, "endless"] = f"(contains({text}, 'N') OR contains({text}, 'I'))::INTEGER"
                 if not _precision(field):
                     for need, pattern in (("whole", r'(?:^|["-])0*(\d+)'), ("scale", r"\.(\d+)")):
                         found = f"regexp_extract_all({text}, '{pattern}', 1)"
                         asked[name, need] = f"list_max(list_transform({found}, lambda digits: length(digits)))"
-        measured: Seen = {}
+        measured: Seen = {name: dict(needs) for name, needs in seen.items()}
         if asked:
-            values = duck.execute(f"SELECT {', '.join(f'max({each})' for each in asked.values())} FROM {scan}")
-            for (name, need), value in zip(asked, values.fetchall()[0], strict=True):
-                if known := [each for each in (value, seen.get(name, {}).get(need)) if each is not None]:
-                    measured.setdefault(name, {})[need] = max(known)
+            maxima = ", ".join(f"max({each})" for each in asked.values())
+            values = duck.execute(f"SELECT {maxima} FROM {spool.scan()}").fetchall()[0]
+            for (name, need), value in zip(asked, values, strict=True):
+                if value:
+                    needs = measured.setdefault(name, {})
+                    needs[need] = max(value, needs.get(need, value))
         return measured
 
 

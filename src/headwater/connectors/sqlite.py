@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from headwater import digests
 from headwater.config.settings import Sync
-from headwater.connectors.database import Rows, Seen, Spool, subquery
+from headwater.connectors.database import BLOCK_BYTES, Rows, Seen, Spool, subquery
 from headwater.errors import StepError
 from headwater.quoting import identifier
 from headwater.tables import refuse_repeats
@@ -17,7 +17,6 @@ from headwater.tables import refuse_repeats
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_BLOCK_BYTES = 1 << 20
 _DAY = r"\d{4}-\d\d-\d\d"
 _MOMENT = _DAY + r"[ T]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6})?)?"
 # The first word that is part of the declared type gives the types to try. VARCHAR holds anything.
@@ -105,14 +104,12 @@ class SQLite:
 
     def _spool(self, rows: sqlite3.Cursor, spool: Spool) -> set[tuple[type, ...]]:
         """Write the rows, and answer which kinds of value they have."""
-        shapes, size, block = set(), 0, []
+        shapes, block = set(), bytearray()
         for row in rows:
             shapes.add(tuple(map(type, row)))
-            block.append(f",{','.join([_AS_CSV[type(value)](value) for value in row])}\n".encode())
-            size += len(block[-1])
-            if size > _BLOCK_BYTES:
+            block += f",{','.join([_AS_CSV[type(value)](value) for value in row])}\n".encode()
+            if len(block) > BLOCK_BYTES:
                 spool.add(block)
-                size, block = 0, []
                 shapes = _by_column(shapes)
         spool.add(block)
         return shapes
