@@ -30,7 +30,13 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Input(Declaration):
-    """A dataset that the transform reads. The function gets a `Table`."""
+    """A dataset that the transform reads. The function gets a `Table`.
+
+    With `incremental`, it holds only the rows added since the last run, and what the function writes is appended.
+    """
+
+    _: KW_ONLY
+    incremental: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,9 @@ class Written:
     def __init__(self) -> None:
         self.table: Any = None
 
-    def write(self, table: Any) -> None:
+    previous = None
+
+    def write(self, table: Any, mode: str | None = None) -> None:
         self.table = table
 
     @property
@@ -149,6 +157,11 @@ def transform(
             raise Refusal(f"`{name}` is neither a declaration nor an option of @transform", example)
     if returns is None and not any(isinstance(each, Output) for each in parameters.values()):
         raise Refusal("the transform declares no Output", example)
+    declared = [returns, *parameters.values()]
+    if any(getattr(each, "incremental", False) for each in declared) and any(
+        getattr(each, "kind", "table") != "table" for each in declared
+    ):
+        raise Refusal("only tables can be made incrementally", "take incremental=True out")
     if not isinstance(always, bool) or not (retries is None or (isinstance(retries, int) and retries >= 0)):
         raise Refusal("`always` takes True or False, and `retries` a count", "neither can name a parameter")
     return Declared(returns, parameters, always, None if timeout is None else clock.seconds(timeout), retries)

@@ -27,7 +27,10 @@ def split_extension(name: str) -> tuple[str, str | None, str | None]:
 
 EXPORT_FORMATS = {
     **{extension: extension for extension in ("csv", "tsv", "parquet", "jsonl", "xlsx", "duckdb", "sqlite")},
-    **{"ndjson": "jsonl", "ddb": "duckdb", "sqlite3": "sqlite", "db": "sqlite"},
+    "ndjson": "jsonl",
+    "ddb": "duckdb",
+    "sqlite3": "sqlite",
+    "db": "sqlite",
 }
 
 

@@ -44,6 +44,15 @@ class Function(TypedDict):
     seeded: list[str]  # the random generators that it seeds
 
 
+class Incremental(TypedDict):
+    strategy: Literal["append", "upsert", "partition", "python"]
+    drivers: list[str]  # the inputs of which it sees only the new rows
+    key: NotRequired[list[str]]  # the upsert's key, or the partition column
+    order_by: NotRequired[list[str]]
+    in_order: NotRequired[bool]  # the query keeps its driver's order
+    partition: NotRequired[Statement]  # the partition column, in terms of the driver's columns
+
+
 @dataclass(slots=True, eq=False)
 class Transform:
     """One producer: a source, a SQL file or a Python function."""
@@ -62,6 +71,9 @@ class Transform:
     allow_empty: bool = False
     always: str | None = None  # why it can never be passed over as fresh
     external: bool = False  # all that it reads lies outside the project
+    incremental: Incremental | None = None
+    is_view: bool = False
+    can_be_view: bool = False  # the settings may choose, as its own code does not
     timeout: float | None = None
     retries: int | None = None
     spec: Any = None  # what its runner needs: a Program, a Function or a source's settings

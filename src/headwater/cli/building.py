@@ -24,6 +24,7 @@ _targets: Any = options.together(
 _how: Any = options.together(
     click.option("--force", is_flag=True, help="Run every selected step, changed or not."),
     click.option("--full-refresh", is_flag=True, help="Force, and also discard rows that were accumulated."),
+    click.option("--verify", is_flag=True, help="Build incremental steps in full too, and fail if the rows differ."),
     click.option("-k", "--keep-going", is_flag=True, help="After a failure, cancel only what lies below it."),
     click.option("-j", "--jobs", type=click.IntRange(1), help="Steps to run at once. [default: one for each core]"),
     click.option("--atomic", is_flag=True, help="Publish the whole batch in one step, or nothing."),

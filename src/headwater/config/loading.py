@@ -53,7 +53,8 @@ def load(folder: str, home: str) -> Settings:
         valid.save()
     for table, kind in NAMED_TABLES.items():
         data[table] = {fold(name): kind(**entry) for name, entry in data.get(table, {}).items()}
-    data["vars"] = {fold(name): value for name, value in data.get("vars", {}).items()}
+    for table in ("vars", "materialize"):
+        data[table] = {fold(name): value for name, value in data.get(table, {}).items()}
     return Settings(**data)
 
 

@@ -92,6 +92,7 @@ class Settings(_Table):
     retries: int = 0
     retention: Duration = "7d"
     vars: dict[str, Any] = field(default_factory=dict)
+    materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
     syncs: dict[str, Sync] = field(default_factory=dict)

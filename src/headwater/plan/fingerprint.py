@@ -44,7 +44,7 @@ def recipe_of(
     """An input of None is one that has yet to be built. Such a recipe can be explained, but matches nothing."""
     setup = {**transform.libraries, "timezone": settings.timezone}
     paths = {name: path for found in matches.values() for name, path in found.items()}
-    if transform.sees_paths:
+    if transform.sees_paths or (transform.is_view and paths):
         setup["the place of its files"] = digests.of_value(paths)
     return {
         "scheme": SCHEME,

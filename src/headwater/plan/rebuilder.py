@@ -12,6 +12,7 @@ from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.graph import Graph
 from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of, variables_of
+from headwater.plan.increments import InFull, added_rows, new_files
 from headwater.plan.selection import Request
 from headwater.quoting import listed
 from headwater.store import TRUNK, Recipe, Store, Version
@@ -32,6 +33,9 @@ class Verdict:
     recipe: Recipe = None  # type: ignore[assignment]
     fingerprint: str = ""
     full_refresh: bool = False
+    new_files: list[str] | None = None  # of a source that has only gained these
+    seen_rows: dict[str, int] | None = None  # of each driver, where the step can run on the rest alone
+    verify: bool = False
 
 
 class Rebuilder:
@@ -45,6 +49,7 @@ class Rebuilder:
             self.pointers = store.branches.pointers(branch)
         self._is_empty = not self.pointers and not store.versions.any()
         self.request = Request()
+        self._rewritten: dict[str, str] = {}  # the datasets that are foreseen to change other than by new rows
         self.named: set[Transform] = set()
         self.forced: set[Transform] = set()
 
@@ -81,7 +86,40 @@ class Rebuilder:
             newer = f"`{transform.target}` is pinned at the fork, and newer data waits: name it as a target to load it"
             is_newer = present[0].fingerprint != verdict.fingerprint
             return Verdict("skip", "pinned", present, note=newer if is_newer else None)
+        verdict.verify = self.request.verify and transform.incremental is not None
+        if verdict.verify and verdict.action != "run":
+            verdict.reason = "to be verified" if verdict.action == "skip" else verdict.reason
+            verdict.action = "maybe" if verdict.action == "maybe" else "run"
+        if verdict.action in ("run", "maybe"):
+            self._consider_increment(transform, verdict, present, inputs)
         return verdict
+
+    def _consider_increment(
+        self, transform: Transform, verdict: Verdict, present: list[Version], inputs: Mapping[str, Version | None]
+    ) -> None:
+        # What a Python transform has accumulated or fetched it may not get again, so only a full refresh discards it.
+        precious = transform.kind == "python" and (transform.always or any(v.details for v in present))
+        anew = verdict.full_refresh or (transform in self.forced and not precious)
+        try:
+            if transform.kind == "source":
+                verdict.new_files = new_files(transform, [] if anew else present, verdict.recipe)
+            elif not transform.incremental:
+                raise InFull("is rebuilt in full")
+            elif anew or not present:
+                raise InFull("")
+            elif transform.always and not precious:
+                raise InFull("it can give other rows each time")
+            else:
+                verdict.seen_rows, words = added_rows(
+                    transform, present, verdict.recipe, inputs, self.store, self._rewritten
+                )
+                verdict.reason += f"; {words}"
+        except InFull as why:
+            if transform.incremental and str(why):
+                verdict.reason += "; runs in full" + ("" if str(why) == verdict.reason else f", as {why}")
+            if transform.kind != "sync":
+                outlook = "is rebuilt in full" if transform.incremental else str(why)
+                self._rewritten.update(dict.fromkeys(transform.outputs, outlook))
 
     def _decide(self, transform: Transform, verdict: Verdict, present: list[Version]) -> None:
         same = bool(present) and all(
@@ -122,7 +160,10 @@ class Rebuilder:
         if self._is_empty or transform.kind == "export":
             return []
         candidates = self.store.versions.built_with(wanted)
-        if any(each.details.get("always") for each in candidates):
+        if any(
+            each.details.get("always") or (each.details.get("accumulates") and not transform.incremental)
+            for each in candidates
+        ):
             return []
         found = []
         for slot, name in enumerate(transform.outputs):

@@ -21,6 +21,7 @@ class Request:
     target_only: bool = False
     force: bool = False
     full_refresh: bool = False  # also discard what has been accumulated
+    verify: bool = False  # build each incremental step in full too, and compare
     exports: bool = True  # else only those that are named
     by_name: bool = True  # the user named the targets, which lets a kept or pinned one run
 
@@ -68,8 +69,8 @@ def resolve(graph: Graph, target: str, root_folder: str) -> list[Transform]:
 
 
 def _is_live(transform: Transform) -> bool:
-    """A source is always read as it is on disk now."""
-    return transform.kind == "source"
+    """A source is always read as it is on disk now, and a view is part of whatever reads it."""
+    return transform.kind == "source" or transform.is_view
 
 
 def _downstream(graph: Graph, root: str, is_built: Callable[[str], bool]) -> Selection:

@@ -19,6 +19,7 @@ class PlanOptions(TypedDict, total=False):
     vars: Mapping[str, Any] | None
     force: bool
     full_refresh: bool  # force, and also discard the rows that syncs and transforms have accumulated
+    verify: bool  # build each incremental step in full too, and fail if the rows differ
     exports: bool  # run the exports that are not named too; the default, unless `vars` is given
     wait: bool  # queue behind a batch that writes the same datasets, rather than be refused
 
@@ -48,6 +49,7 @@ def plan(view: View, request: Request, options: PlanOptions) -> tuple[Plan, Rebu
         request,
         force=options.get("force") or view.settings.rebuild == "always",
         full_refresh=options.get("full_refresh", False),
+        verify=options.get("verify", False),
         exports=options.get("exports", not view.overrides),
     )
     made = make_plan(rebuilder, request, view.branch, view.scan.problems)

@@ -85,22 +85,43 @@ class Engine:
 class Session:
     """A cursor with a catalog of its own, in which a step's inputs go by their names."""
 
-    def __init__(self, engine: Engine, catalog: str) -> None:
+    def __init__(self, engine: Engine, catalog: str, cursor: duckdb.DuckDBPyConnection | None = None) -> None:
         self.engine, self._catalog = engine, catalog
-        self.cursor = engine.connection.cursor()
+        self.cursor = cursor or engine.connection.cursor()
+        self._inner: dict[str, str] = {}  # the catalog of each view version in use, by its digest
         self.cursor.execute(f"SET enable_progress_bar = false; ATTACH ':memory:' AS {catalog}; USE {catalog}")
         self.is_spent = False  # it holds more than views, so the next step must not inherit it
         self._views: dict[str, str] = {}
 
-    def select(self, version: Version) -> str:
-        """A query for a version's rows."""
-        paths = self.engine.store.files.tables(version)
+    def select(self, version: Version, after: int = 0) -> str:
+        """A query for a version's rows, or for those `after` so many."""
+        if version.kind == "view":
+            return f"FROM {self._catalog_of(version)}.main.__view"
+        paths: list[str] = []
+        for file in (each for each in version.files if "path" not in each):
+            if not paths and 0 < file["rows"] <= after:
+                after -= file["rows"]
+            else:
+                paths.append(self.engine.store.files.path(file))
         self.engine.opened.update(paths)
-        return parquet.select(paths, version.columns)
+        return parquet.select(paths, version.columns) + (f" OFFSET {after}" if after else "")
 
-    def table(self, version: Version) -> Table:
+    def _catalog_of(self, view: Version) -> str:
+        """A view has a catalog to itself, as its names may stand for other versions than its reader's do."""
+        from headwater.run.views import define
+
+        if view.digest not in self._inner:
+            self.is_spent = True
+            inner = Session(self.engine, f"__view_{os.urandom(8).hex()}", self.cursor)
+            inner._inner = self._inner
+            self._inner[view.digest] = inner._catalog
+            define(inner, view)
+            self.cursor.execute(f"USE {self._catalog}")
+        return self._inner[view.digest]
+
+    def table(self, version: Version, after: int = 0) -> Table:
         """A version as user code gets it."""
-        query, store, folder = self.select(version), self.engine.store, self.engine.aside()
+        query, store, folder = self.select(version, after), self.engine.store, self.engine.aside()
         return Table(lambda: self.cursor.sql(query), lambda: lay_out(store, version, folder))
 
     def bind(self, queries: Mapping[tuple[str, ...], str]) -> None:
@@ -134,11 +155,15 @@ class Session:
             self.cursor.execute(f"DESCRIBE {query}")
             raise
 
-    def write(self, query: str, collated: bool = False) -> Written:
-        relation = self.relation(query)
-        columns = parquet.columns_of(relation)
+    def describe(self, query: str, collated: bool, relation: duckdb.DuckDBPyRelation | None = None) -> list[Column]:
+        columns = parquet.columns_of(self.relation(query) if relation is None else relation)
         for position, name in parquet.collations(self.cursor, query, len(columns)).items() if collated else ():
             columns[position] = [*columns[position], name]
+        return columns
+
+    def write(self, query: str, collated: bool = False) -> Written:
+        relation = self.relation(query)
+        columns = self.describe(query, collated, relation)
         path = self.engine.aside(".parquet")
         copy = partial(parquet.copy_statement, query, path, columns, relation.types)
         try:
@@ -155,7 +180,9 @@ class Session:
 
     def close(self) -> None:
         try:
-            self.cursor.execute(f"USE memory; DETACH {self._catalog}")
+            self.cursor.execute(
+                "USE memory" + "".join(f"; DETACH {each}" for each in (self._catalog, *self._inner.values()))
+            )
             self.cursor.close()
         except duckdb.Error:  # it was interrupted, or the engine is closed: either way its memory goes with the batch
             return

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headwater import clock
@@ -17,6 +16,7 @@ from headwater.plan import Plan, Rebuilder
 from headwater.quoting import counted
 from headwater.run.job import Job
 from headwater.run.publisher import Outcome, Publisher
+from headwater.run.runners import run_step
 from headwater.run.scheduler import Attempt, Scheduler, Task
 from headwater.store import TRUNK, Build, Version
 from headwater.store.leases import lease_name
@@ -207,7 +207,7 @@ class Execution:
         present = {name: version for name in transform.outputs if (version := self._rebuilder.present(name))}
         job, began = Job(transform, inputs, verdict, present, attempt, self._resources), time.monotonic()
         try:
-            versions: list[Version] = import_module(f"headwater.run.{transform.kind}").run(job)
+            versions: list[Version] = run_step(job)
         finally:  # also after an error, which a half-written file may have caused
             files = verdict.recipe["files"]
             self._resources.confirm({path: files[n] for found in verdict.matches.values() for n, path in found.items()})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from headwater import digests
 from headwater.errors import StepError
 from headwater.quoting import identifier
-from headwater.run.engine import Session
+from headwater.run.engine import Session, Written
 from headwater.run.job import Job
 from headwater.store import StoredFile, Version, parquet
 
@@ -37,7 +37,7 @@ def replace(
     """Drop the rows whose `columns` match a row of `keys_query`, by default of `query`, and add the rows of `query`."""
     files, added = job.store.files, _stored(job, session, present, query)
     keys = keys_query or parquet.select([files.path(file) for file in added], present.columns)
-    matches = " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
+    matches = matching(columns)
     kept: list[StoredFile] = []
     for file in present.files:
         own = parquet.select([files.path(file)], present.columns)
@@ -49,8 +49,16 @@ def replace(
     return _version(job, session, present, kept + added, [file["name"] for file in kept + added] + ["replaced"])
 
 
+def matching(columns: list[str]) -> str:
+    return " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
+
+
 def _stored(job: Job, session: Session, present: Version, query: str) -> list[StoredFile]:
-    written = session.write(query)
+    return fitted(job, present, session.write(query))
+
+
+def fitted(job: Job, present: Version, written: Written) -> list[StoredFile]:
+    """Store rows that are to join `present`."""
     if [column[:2] for column in written.columns] != [column[:2] for column in present.columns]:
         raise OtherColumns(
             f"the new rows have other columns than `{present.dataset}`", "rebuild it with --full-refresh"

@@ -56,6 +56,15 @@ class Job:
         return table_version(dataset, written.columns, [file], details)
 
 
+def renewed(version: Version) -> Version:
+    """A step that added no row has still seen new input, so it needs a version of its own to record that."""
+    if not version.id:
+        return version
+    return Version(
+        version.dataset, version.kind, version.digest, version.rows, version.columns, version.files, parent=version.id
+    )
+
+
 def table_version(dataset: str, columns: list[Column], files: list[StoredFile], details: dict[str, Any]) -> Version:
     """Equal bytes are equal rows. The reverse need not hold, which only ever costs time."""
     digest = digests.of_value([columns, [file["name"] for file in files]])

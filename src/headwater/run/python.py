@@ -10,20 +10,20 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from typing import TYPE_CHECKING, Any, Literal
 
 from headwater.errors import Problem, StepError
 from headwater.plan.fingerprint import Matches
 from headwater.run import folders
+from headwater.run.job import Job, renewed
 from headwater.store import Version
 from headwater.transforms import Function
 
 if TYPE_CHECKING:
     from headwater.run.engine import Written
     from headwater.run.executor import Resources
-    from headwater.run.job import Job
 
 _LONGEST_LINE = 100_000
 
@@ -37,6 +37,8 @@ class Call:
     variables: dict[str, Any]
     matches: Matches
     on_trunk: bool
+    seen_rows: dict[str, int] | None  # set on an incremental run
+    previous: dict[str, Version]
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Folder:
 class Answer:
     outputs: dict[str, Written | Folder]
     undeclared: str | None = None
+    appended: set[str] = field(default_factory=set)
+    read_previous: bool = False
     problem: Problem | None = None
     spent: bool = False  # the step changed its process in a way that the next must not inherit
 
@@ -153,16 +157,37 @@ class Workers:
 
 def run(job: Job) -> list[Version]:
     transform = job.transform
-    call = Call(transform.spec, job.inputs, transform.variables, job.verdict.matches, job.resources.on_trunk)
+    seen_rows = job.verdict.seen_rows
+    starts_anew = job.verdict.full_refresh or (transform.incremental and seen_rows is None)
+    call = Call(
+        transform.spec,
+        job.inputs,
+        transform.variables,
+        job.verdict.matches,
+        job.resources.on_trunk,
+        seen_rows,
+        {} if starts_anew else job.present,
+    )
     answer = job.resources.workers().call(call, job)
     if answer.problem:
         message, hint, file, line = answer.problem
         raise StepError(message, hint, file or transform.file, line or transform.line)
-    details = {"always": answer.undeclared} if answer.undeclared else {}
+    details = {
+        key: value for key, value in (("always", answer.undeclared), ("accumulates", answer.read_previous)) if value
+    }
     versions = []
     for name in transform.outputs:
         if isinstance(output := answer.outputs[name], Folder):
             versions.append(folders.keep(job, name, output.kind, folders.take_written(job, output.path)))
+        elif name in answer.appended:
+            from headwater.run import growing
+
+            present = job.present[name]
+            with job.session() as session:
+                grown = growing.extend(
+                    job, session, present, growing.fitted(job, present, output) if output.rows else []
+                )
+            versions.append(renewed(grown))
         else:
             versions.append(job.keep(name, output))
         versions[-1].details |= details

@@ -27,6 +27,7 @@ class Prepared:
         program = self.program
         if program["script"] or program["macros"] or program["staged"] or program["file_tables"]:
             session.clear()
+        self.is_collated = program["staged"] or any(len(c) > 2 for version in inputs.values() for c in version.columns)
         self._variables = {name: self._set(value) for name, value in transform.variables.items()}
         views = {tuple(parts): session.select(inputs[dataset]) for parts, dataset in program["tables"]}
         for parts, pattern in program["file_tables"]:
@@ -80,7 +81,7 @@ class Prepared:
         """The final query. One whose columns depend on its rows runs once, into a table."""
         assert self.program["query"]
         with self.at(self.program["query"]) as text:
-            if self.program["staged"]:
+            if self.program["staged"] and not self._transform.is_view and not self._transform.incremental:
                 parquet.columns_of(self._session.relation(text))  # before the table hides two columns of one name
                 self._session.cursor.execute(f"CREATE TEMP TABLE __result AS {text}")
                 text = "FROM __result"
@@ -92,7 +93,7 @@ def run(job: Job) -> list[Version]:
     with job.session() as session:
         prepared = Prepared(session, transform, job.inputs, job.verdict.matches)
         program = prepared.program
-        collated = program["staged"] or any(len(c) > 2 for version in job.inputs.values() for c in version.columns)
+        collated = prepared.is_collated
         for statement in program["script"]:
             prepared.execute(statement)
         written = [session.write(f"FROM {qualified(parts)}", collated) for parts in program["created"].values()]

@@ -30,7 +30,7 @@ from headwater.run.engine import Engine, Session, Written
 from headwater.run.modules import UserModules
 from headwater.run.python import Answer, Call, Folder
 from headwater.store import Store, parquet
-from headwater.tables import as_relation
+from headwater.tables import Table, as_relation
 from headwater.transforms import dataset_of
 
 # Options of a library outlive the step that sets them, and no library has one way to take them back.
@@ -46,14 +46,26 @@ class Writer:
     def __init__(self, name: str, step: Step) -> None:
         self.name, self._step = name, step
 
-    def write(self, table: Any) -> None:
-        self._step.write(self.name, table)
+    @property
+    def previous(self) -> Table | None:
+        """The output as it is now. None on a first run, and whenever the step starts anew."""
+        return self._step.previous(self.name)
+
+    def write(self, table: Any, mode: str | None = None) -> None:
+        """`mode` is "append" or "replace". By default an incremental run appends, and any other replaces."""
+        self._step.write(self.name, table, mode)
 
 
 class Step:
     def __init__(self, call: Call, session: Session) -> None:
         self._call, self._session = call, session
         self.outputs: dict[str, Written | Folder] = {}
+        self.appended: set[str] = set()
+        self.read_previous: set[str] = set()
+
+    def previous(self, name: str) -> Table | None:
+        self.read_previous.add(name)
+        return self._session.table(self._call.previous[name]) if name in self._call.previous else None
 
     def run(self, modules: UserModules) -> None:
         with ExitStack() as self._open:
@@ -97,7 +109,10 @@ class Step:
         name = declaration["name"]
         match declaration["declares"]:
             case "Input":
-                return self._session.table(self._call.inputs[dataset_of(name)])
+                seen = self._call.seen_rows if declaration["incremental"] else None
+                table = self._session.table(self._call.inputs[dataset_of(name)], seen[dataset_of(name)] if seen else 0)
+                table.is_incremental = seen is not None
+                return table
             case "Output" if declaration["kind"] != "table":
                 return SimpleNamespace(path=self._folder(declaration))
             case "Output":
@@ -120,7 +135,14 @@ class Step:
         inherited = any(len(column) > 2 for version in self._call.inputs.values() for column in version.columns)
         return inherited or any("collat" in source.lower() for _, source in self._call.function["modules"].values())
 
-    def write(self, name: str, table: Any) -> None:
+    def write(self, name: str, table: Any, mode: str | None = None) -> None:
+        if mode not in ("append", "replace") and (mode is not None or name in self.read_previous):
+            hint = 'give write() mode="append" for new rows, or mode="replace" for the whole table'
+            raise StepError(f"cannot tell whether this adds to `{name}` or takes its place", hint)
+        if (mode == "append" or (mode is None and self._call.seen_rows is not None)) and name in self._call.previous:
+            self.appended.add(name)
+        if mode == "append":
+            self.read_previous.add(name)
         if name in self.outputs:
             raise StepError(f"the output `{name}` was written twice", "combine the parts, and write once")
         # An Arrow stream may be drawing on the step's cursor, which runs one query at a time.
@@ -151,7 +173,7 @@ def _run(call: Call, engine: Engine, audit: Audit, modules: UserModules) -> Answ
                 step.run(modules)
             configured = any(_SETS_OPTIONS.search(source) for _, source in call.function["modules"].values())
             spent = configured or audit.changed_engine or threading.active_count() > threads
-            return Answer(step.outputs, audit.undeclared, spent=spent)
+            return Answer(step.outputs, audit.undeclared, step.appended, bool(step.read_previous), spent=spent)
         except BaseException as error:
             return Answer({}, problem=_report(error, modules))
         finally:

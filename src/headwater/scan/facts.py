@@ -23,6 +23,7 @@ class Reads(TypedDict):
     always: NotRequired[str]
     sees_paths: NotRequired[bool]
     staged: NotRequired[bool]
+    mixes_rows: NotRequired[bool]  # a macro that aggregates, or has a window
 
 
 class Part(TypedDict):
@@ -35,6 +36,7 @@ class Part(TypedDict):
     script: NotRequired[list[Statement]]
     created: NotRequired[dict[str, list[str]]]
     schemas: NotRequired[list[list[str]]]
+    view: NotRequired[bool]
     dropped: NotRequired[dict[str, int | None]]  # names that it drops and never creates
 
 

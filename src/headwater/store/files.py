@@ -23,10 +23,6 @@ class Files:
     def paths(self, version: Version) -> list[str]:
         return [self.path(file) for file in version.files]
 
-    def tables(self, version: Version) -> list[str]:
-        """The Parquet files that hold its rows. For a model or media set, those rows list its files."""
-        return [self.path(file) for file in version.files if "path" not in file]
-
     def is_whole(self, version: Version) -> bool:
         return all(self._is_there(file["name"], file["bytes"]) for file in version.files)
 

@@ -35,7 +35,7 @@ class Recipe(TypedDict):
 @dataclass(slots=True, eq=False)
 class Version:
     dataset: str
-    kind: Literal["table", "model", "files", "export"]
+    kind: Literal["table", "view", "model", "files", "export"]
     digest: str  # of its content: equal digests mean equal rows in equal order
     rows: int | None
     columns: list[Column]
@@ -95,6 +95,19 @@ class Versions:
     def built_with(self, fingerprint: str) -> list[Version]:
         """Newest first."""
         return self.where("fingerprint = ? AND NOT collected ORDER BY id DESC", [fingerprint])
+
+    def rows_inherited(self, version: Version, digest: str | None) -> int | None:
+        """If `version` only added rows to content with this digest, how many of its first rows are that content."""
+        if version.digest == digest:
+            return version.rows
+        rows: int | None = self._catalog.value(
+            "WITH RECURSIVE line AS (SELECT parent, digest, rows FROM versions WHERE id = ?1 UNION ALL"
+            " SELECT v.parent, v.digest, v.rows FROM line JOIN versions v ON v.id = line.parent"
+            " WHERE line.digest <> ?2)"
+            " SELECT rows FROM line WHERE digest = ?2",
+            [version.parent, digest],
+        )
+        return rows
 
     def files_of(self, ids: Sequence[int]) -> list[tuple[str, str, int]]:
         """The dataset, name and size of each of their files."""

@@ -148,6 +148,9 @@ class Modules:
                     transform.outputs.append(dataset_of(each["name"]))
                 case "Input":
                     transform.inputs.setdefault(dataset_of(each["name"]), line)
+                    if each["incremental"]:
+                        transform.incremental = transform.incremental or {"strategy": "python", "drivers": []}
+                        transform.incremental["drivers"].append(dataset_of(each["name"]))
                 case "File":
                     transform.files.append(each["name"])
                     transform.allow_empty |= each["allow_empty"]

@@ -19,6 +19,12 @@ def _timeout(text: str) -> float:
     return seconds
 
 
+def _incremental(text: str) -> Any:
+    from headwater.scan.sql.incremental import read_directive
+
+    return read_directive(text)
+
+
 def _one(pattern: str, convert: Callable[[str], Any] = str.lower) -> Callable[[str], Any]:
     def read(text: str) -> Any:
         if not re.fullmatch(pattern, text, re.IGNORECASE):
@@ -32,12 +38,12 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "always": (_one("", lambda _: True), "@always"),
     "dialect": (_one(r"\w+"), "@dialect postgres"),
     "engine": (_one("duckdb"), "@engine duckdb"),
-    "materialize": (_one("table"), "@materialize table"),
+    "materialize": (_one("table|view"), "@materialize view"),
     "retries": (_one("[0-9]{1,4}", int), "@retries 2"),
     "timeout": (_timeout, "@timeout 10m"),
     "check": (_one("(?!)"), "@check unique(id)"),
     "warn": (_one("(?!)"), "@warn amount > 0"),
-    "incremental": (_one("(?!)"), "@incremental append"),
+    "incremental": (_incremental, "@incremental append`, `upsert(id, updated_at)` or `partition(day) on orders"),
 }
 
 

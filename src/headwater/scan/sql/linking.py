@@ -12,7 +12,7 @@ from headwater.formats import split_extension
 from headwater.scan.facts import Macro, Part, Reads, SqlFacts
 from headwater.scan.libraries import Libraries
 from headwater.scan.naming import name_of
-from headwater.transforms import Program, Transform, dataset_of, fill
+from headwater.transforms import Incremental, Program, Transform, dataset_of, fill
 
 
 def dataset_name(parts: list[str]) -> str:
@@ -41,7 +41,14 @@ class Linker:
         outputs = list(part.get("created", ()))
         if part["query"]:
             outputs.append(part.get("name") or name_of(file, self._settings))
-        transform = Transform(file, "sql", file, part["line"] or 1, outputs, allow_empty=self._settings.allow_empty)
+        transform = Transform(
+            f"{file}:{outputs[0]}" if "view" in part and len(facts["parts"]) > 1 else file,
+            "sql",
+            file,
+            part["line"] or 1,
+            outputs,
+            allow_empty=self._settings.allow_empty,
+        )
         self.transforms.append(transform)
         self._unlinked.append((transform, part, facts))
         return transform
@@ -96,6 +103,15 @@ class Linker:
         transform.timeout, transform.retries = directives.get("timeout"), directives.get("retries")
         transform.always = "is marked @always" if "always" in directives else transform.always
         codes = [reads["digest"] for reads, _ in pieces]
+        if "incremental" in directives:
+            codes += self._make_incremental(
+                transform, directives["incremental"], [reads for reads, own in pieces if not own]
+            )
+        wanted = "view" if "view" in part else directives.get("materialize")
+        if (wanted or self._settings.materialize.get(transform.target)) == "view":
+            self._make_view(transform, "the query's file" if wanted else "[materialize] in headwater.toml")
+            codes.append("view")
+        transform.can_be_view = not wanted and not _bars_view(transform)
         transform.code = codes[0] if len(codes) == 1 else digests.of_value(codes)
         transform.libraries = self._libraries.engine
         for name, line in part.get("dropped", {}).items():
@@ -106,6 +122,28 @@ class Linker:
             if name not in self._macros:
                 hint = f"write it another way, or supply it with CREATE MACRO {name}(...)"
                 transform.problem(f"cannot translate the function {name}() from {facts['dialect']}", hint)
+
+    def _make_incremental(self, transform: Transform, how: Incremental, macros: list[Reads]) -> list[str]:
+        """Answers what of it is code: an upsert changes the rows, and the others only the way to them."""
+        transform.incremental, (driver,) = how, how["drivers"]
+        if driver not in transform.inputs:
+            transform.problem(
+                f"`{driver}` is no dataset, so its new rows cannot be told", "make it a source, with a glob"
+            )
+        for reads in macros:
+            if (
+                "mixes_rows" in reads
+                or "takes_tables" in reads
+                or any(dataset_name(t) == driver for t, _ in reads["tables"])
+            ):
+                message = f"@incremental could be wrong here: a macro aggregates, has a window, or reads `{driver}`"
+                transform.problem(message, "write that part in the query itself")
+        return [digests.of_value([how["key"], how["order_by"]])] if how["strategy"] == "upsert" else []
+
+    def _make_view(self, transform: Transform, where: str) -> None:
+        transform.is_view = True
+        if why := _bars_view(transform):
+            transform.problem(f"`{transform.target}` cannot be a view: {why}", f"leave it a table, in {where}")
 
     def _called(
         self, callers: list[Reads], transform: Transform, path: list[str], seen: set[str]
@@ -161,6 +199,16 @@ class Linker:
             transform.problem(f"SQL cannot read the URL {path.partition('?')[0]}", "fetch it with [syncs.NAME]")
         elif path not in transform.files:
             transform.files.append(path)
+
+
+def _bars_view(transform: Transform) -> str | None:
+    program: Program = transform.spec
+    if transform.incremental:
+        return "it is incremental"
+    if program["script"]:
+        return "it is a script, and not one query"
+    is_dynamic = program["staged"] and program["query"] and "pivot" in str(program["query"]["text"]).lower()
+    return "the columns of its PIVOT depend on its rows" if is_dynamic else None
 
 
 def use_variable(transform: Transform, name: str, line: int | None, settings: Settings) -> None:

@@ -15,7 +15,7 @@ from headwater.scan.sql.linking import dataset_name
 from headwater.scan.sql.reading import Reader, name_parts
 from headwater.scan.sql.syntax import Parser, Tree
 from headwater.scan.sql.tokens import Token
-from headwater.transforms import Statement
+from headwater.transforms import Incremental, Statement
 
 _QUERIES = {
     *("(", "desc", "describe", "from", "pivot", "pivot_longer", "pivot_wider", "select", "show", "summarize"),
@@ -36,15 +36,19 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
     facts: SqlFacts = {"parts": []}
     try:
         if dialect == "duckdb":
-            facts = _Script(Reader(sql, parser), faults).read(tokens)
+            script = _Script(Reader(sql, parser), faults)
+            facts = script.read(tokens)
         else:
             from headwater.scan.sql.rewriting import translate
 
             translated, comments = translate(sql, dialect)
             found, faults = directives.read(comments)
             reader = Reader(translated, parser, sql)
-            facts = _Script(reader, faults).read(lexer.tokenize(translated))
+            script = _Script(reader, faults)
+            facts = script.read(lexer.tokenize(translated))
             facts["dialect"], facts["untranslated"] = dialect, _unknown_functions(facts, reader)
+        if "incremental" in found and not faults:
+            found["incremental"] = _incremental(found["incremental"], facts, script, parser, comments)
     except HeadwaterError as error:
         faults.append((error.problem.message, error.problem.hint, error.problem.line or 1))
     if faults:
@@ -52,6 +56,21 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
     if found:
         facts["directives"] = found
     return facts
+
+
+def _incremental(
+    asked: Incremental, facts: SqlFacts, script: _Script, parser: Parser, comments: list[tuple[str, int]]
+) -> Incremental:
+    from headwater.scan.sql.incremental import analyse
+
+    parts = facts["parts"]
+    is_one_query = len(parts) == 1 and "script" not in parts[0]
+    tables = [dataset_name(name) for part in parts for reads in part["reads"] for name, _ in reads["tables"]]
+    try:
+        return analyse(asked, script.last_tree if is_one_query else None, list(dict.fromkeys(tables)), parser)
+    except HeadwaterError as error:
+        line = next(line for text, line in comments if "@incremental" in text)
+        raise HeadwaterError(*error.problem[:2], line=line) from None
 
 
 def _unknown_functions(facts: SqlFacts, reader: Reader) -> list[str]:
@@ -104,6 +123,8 @@ class _Script:
         self._macros: dict[str, Macro] = {}
         self._query: Statement | None = None
         self._plain: list[Part] = []  # each CREATE ... AS SELECT, as if it were a file of its own
+        self._views: dict[str, tuple[Part, Statement, Reads]] = {}  # each is a transform of its own
+        self.last_tree: Tree | None = None
 
     def read(self, tokens: list[Token]) -> SqlFacts:
         statements = list(lexer.statements(tokens))
@@ -113,7 +134,7 @@ class _Script:
             except HeadwaterError as error:
                 message, hint, _, line = error.problem
                 self._faults.append((message, hint, line or self._reader.line(statement[0])))
-        facts: SqlFacts = {"parts": self._parts()}
+        facts: SqlFacts = {"parts": self._parts() + [part for part, _, _ in self._views.values()]}
         if self._macros:
             facts["macros"] = self._macros
         return facts
@@ -144,6 +165,7 @@ class _Script:
         if self._query and verb not in ("drop", "create"):
             raise HeadwaterError("only the last statement can be a bare query", "name the others with CREATE TABLE")
         if verb in _QUERIES or verb == "with":
+            self.last_tree = tree
             self._query, reads = reader.read(tokens, [tree or reader.text(tokens)])
             self._reads.append(self._outside(reads))
         elif verb in _WRITES:
@@ -159,12 +181,20 @@ class _Script:
             raise HeadwaterError(f"{words} cannot be part of a transform", _ALLOWED)
 
     def _outside(self, reads: Reads) -> Reads:
+        """What a statement reads beyond the script. A view of the script's own tables is first copied into it."""
+        for parts, _ in reads["tables"]:
+            if (name := dataset_name(parts)) in self._views and name not in self._tables:
+                _, statement, its_reads = self._views[name]
+                if any(dataset_name(table) in {**self._tables, **self._views} for table, _ in its_reads["tables"]):
+                    self._tables[name] = parts, True
+                    self._schemas += [parts[:-1]] if parts[1:] else []
+                    self._add(statement, its_reads)
         tables = [table for table in reads["tables"] if dataset_name(table[0]) not in self._tables]
         return {**reads, "tables": tables}
 
     def _add(self, statement: Statement, reads: Reads) -> None:
-        self._statements.append(statement)
         self._reads.append(self._outside(reads))
+        self._statements.append(statement)
 
     def _create(self, tokens: list[Token], kind: str, temporary: bool, parts: list[str], after: int) -> None:
         reader, name = self._reader, dataset_name(parts)
@@ -182,7 +212,16 @@ class _Script:
                 reads["digest"] = digests.of_value([kind, temporary, name, columns, tree.digest])
             if start == after + 1 and not temporary:
                 bare, bare_reads = reader.read(query, [tree])
-                self._plain.append({"line": statement["line"], "reads": [bare_reads], "query": bare, "name": name})
+                part: Part = {"line": statement["line"], "reads": [bare_reads], "query": bare, "name": name}
+                self.last_tree = None if isinstance(tree, str) else tree
+                scratch = {
+                    table for table, (_, is_temporary) in self._tables.items() if is_temporary
+                } - self._views.keys()
+                if kind == "view" and not any(dataset_name(table) in scratch for table, _ in reads["tables"]):
+                    self._views[name] = {**part, "view": True}, statement, reads
+                    self._dropped.pop(name, None)
+                    return
+                self._plain.append(part)
             self._add(statement, reads)
         self._tables[name] = parts, temporary
         self._dropped.pop(name, None)
@@ -191,6 +230,8 @@ class _Script:
 
     def _drop(self, tokens: list[Token], kind: str, temporary: bool, parts: list[str], after: int) -> None:
         name = dataset_name(parts)
+        if self._views.pop(name, None) and name not in self._tables:
+            return
         if name not in self._tables:  # each run starts with no tables, so there is nothing to drop
             self._dropped[name] = self._reader.line(tokens[0])
         elif not self._query:
@@ -233,6 +274,11 @@ class _Script:
         defaults = [item[-1] for start in starts for item in lexer.split(tokens, start + 1) if len(item) > 1]
         if names := [".".join(name_parts(token.value)) for token in defaults if token.kind == "string"]:
             reads.setdefault("table_functions", {}).setdefault(name, []).extend(names)  # a default can name a table
+        from headwater.scan.sql.incremental import mixes_rows, outside_subqueries
+
+        items = [tree.root.get("select_list") for tree in trees if isinstance(tree, Tree)]
+        if any(mixes_rows(node, self._reader.parser.aggregates) for node in outside_subqueries(items)):
+            reads["mixes_rows"] = True
         self._macros[name] = {"statement": statement, "reads": reads}
 
 

@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import duckdb
@@ -106,6 +107,28 @@ class Parser:
         if "{{" in sql or "{%" in sql:
             hint = "there is no templating: write a dataset's name as it is, and $name for a variable"
         raise HeadwaterError(answer["error_message"], hint, line=line)
+
+    def text_of(self, expression: Node) -> str:
+        query = {"type": "SELECT_NODE", "cte_map": {}, "select_list": [expression], "from_table": {"type": "EMPTY"}}
+        tree = json.dumps({"statements": [{"node": query | {"aggregate_handling": "STANDARD_HANDLING"}}]})
+        text: str = self._connection.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()[0][0]
+        return text.removeprefix("SELECT ")
+
+    @cached_property
+    def aggregates(self) -> frozenset[str]:
+        """The aggregate functions, with the built-in macros that are made of them."""
+        rows = self._connection.execute(
+            "SELECT DISTINCT function_name, macro_definition FROM duckdb_functions()"
+            " WHERE function_type IN ('aggregate', 'macro')"
+        ).fetchall()
+        found = {name for name, definition in rows if definition is None}
+        for _ in range(2):  # geometric_mean is geomean, which is made of avg
+            found |= {
+                name
+                for name, text in rows
+                if text and "SELECT" not in text and found & {*re.findall(r'(\w+)"?\(', text)}
+            }
+        return frozenset(found)
 
     def functions(self, kind: str | None = None) -> set[str]:
         rows = self._connection.execute("SELECT DISTINCT function_name, function_type FROM duckdb_functions()")

@@ -1,0 +1,56 @@
+"""A view is never written. Its version is its SQL and its input versions, and its readers run that SQL."""
+
+from __future__ import annotations
+
+import os
+from datetime import date, datetime, time
+from typing import Any
+
+from headwater import digests
+from headwater.run.engine import Session
+from headwater.run.job import Job
+from headwater.run.sql import Prepared
+from headwater.store import Version
+from headwater.transforms import Transform
+
+_TIMES = {kind.__name__: kind for kind in (date, datetime, time)}
+
+
+def run(job: Job) -> list[Version]:
+    """Only binds the query, for its columns and its errors."""
+    transform, matches = job.transform, job.verdict.matches
+    with job.session() as session:
+        prepared = Prepared(session, transform, job.inputs, matches)
+        with prepared.query() as query:
+            columns = session.describe(query, prepared.is_collated)
+    variables = {name: _encoded(value) for name, value in transform.variables.items()}
+    view = {"file": transform.file, "program": transform.spec, "variables": variables, "matches": matches}
+    # One that reads the clock is other content each time, and so its readers run each time.
+    digest = digests.of_value([job.verdict.fingerprint, os.urandom(16).hex() if transform.always else None])
+    return [Version(transform.target, "view", digest, None, columns, [], {"view": view})]
+
+
+def define(session: Session, version: Version) -> None:
+    """Create the view `__view` in a session's catalog, over the versions that it was made from."""
+    view, versions = version.details["view"], session.engine.store.versions
+    inputs = version.sources or {name: source for name, id in version.inputs.items() if (source := versions.get(id))}
+    transform = Transform(view["file"], "sql", view["file"], None, [version.dataset], spec=view["program"])
+    transform.variables = {name: _decoded(value) for name, value in view["variables"].items()}
+    session.engine.opened.update(path for found in view["matches"].values() for path in found.values())
+    session.bind({("__view",): Prepared(session, transform, inputs, view["matches"]).text(view["program"]["query"])})
+
+
+def _encoded(value: Any) -> Any:
+    """A variable as JSON, which has no dates."""
+    if isinstance(value, date | time):
+        return {type(value).__name__: value.isoformat()}
+    if isinstance(value, dict):
+        return {"table": {key: _encoded(each) for key, each in value.items()}}
+    return list(map(_encoded, value)) if isinstance(value, list | tuple) else value
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, dict):
+        ((kind, content),) = value.items()
+        return _TIMES[kind].fromisoformat(content) if kind in _TIMES else {k: _decoded(v) for k, v in content.items()}
+    return list(map(_decoded, value)) if isinstance(value, list) else value
