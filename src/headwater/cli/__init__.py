@@ -32,6 +32,7 @@ _COMMANDS = {
     "history": "versions",
     "rollback": "branches",
     "gc": "branches",
+    "optimize": "optimize",
     "completion": "looking",
 }
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headwater.project.diffing import Diff
     from headwater.project.history import Entry
     from headwater.project.merging import Merge
+    from headwater.project.optimizing import Optimization
     from headwater.project.reading import Reader
     from headwater.project.review import Review
     from headwater.store.collection import Collected
@@ -151,6 +152,12 @@ class Project:
         from headwater.project.upkeep import gc
 
         return gc(self.view(), retention, orphans, dry_run)
+
+    def optimize(self, *, apply: bool = False, vars: Variables = None) -> Optimization:
+        """Work out which datasets are worth storing. `apply` writes that to the settings."""
+        from headwater.project.optimizing import optimize
+
+        return optimize(self.root, lambda: self.view(vars=vars), apply)
 
     def column_lineage(
         self, name: str, column: str, direction: Direction = "upstream", *, branch: str | None = None

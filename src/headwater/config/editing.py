@@ -1,0 +1,88 @@
+"""Changes a TOML file that people also edit: comments and layout stay, and nobody's change is lost."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import tempfile
+import tomllib
+from codecs import BOM_UTF8
+from collections.abc import MutableMapping
+from contextlib import suppress
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from headwater.config.loading import FILE_NAME
+from headwater.config.validation import validate
+from headwater.errors import Refusal
+from headwater.quoting import fold
+
+
+class Edit:
+    """The file `name` of a project, as it is now. Make one before reading what the change will be based on."""
+
+    def __init__(self, root: str, name: str = FILE_NAME) -> None:
+        self._name, self._path = name, os.path.realpath(os.path.join(root, name))
+        self._seen = self._read()
+        try:
+            self.document = tomlkit.parse((self._seen or b"").decode("utf-8-sig"))
+        except (TOMLKitError, ValueError) as error:
+            raise Refusal(
+                str(error), "the file must be TOML, saved as UTF-8", name, getattr(error, "line", None)
+            ) from None
+
+    def put(self, table: str, name: str, value: object) -> None:
+        """Set an entry of a table. As in all settings, its name ignores letter case."""
+        if table not in self.document:
+            self.document[table] = tomlkit.table()
+        entries = self._entries(table)
+        entries[next((key for key in entries if fold(key) == fold(name)), name)] = value
+
+    def remove(self, table: str, name: str) -> None:
+        for key in [key for key in self._entries(table) if fold(key) == fold(name)]:
+            del self._entries(table)[key]
+
+    def save(self) -> None:
+        """Replace the file in one step, unless it has changed since it was read or the new settings are invalid."""
+        seen, text = self._seen or b"", tomlkit.dumps(self.document)
+        if b"\r\n" in seen:
+            text = text.replace("\r\n", "\n").replace("\n", "\r\n")
+        content = (BOM_UTF8 if seen.startswith(BOM_UTF8) else b"") + text.encode()
+        if content == seen:
+            return
+        if self._name == FILE_NAME:
+            validate(tomllib.loads(text), text, FILE_NAME)
+        os.makedirs(parent := os.path.dirname(self._path), exist_ok=True)
+        folder = os.open(parent, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # some network shares have no locks
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            self._replace(parent, content)
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        self._seen = content
+
+    def _replace(self, parent: str, content: bytes) -> None:
+        with tempfile.TemporaryDirectory(prefix=".headwater-", dir=parent) as scratch:
+            with open(aside := os.path.join(scratch, "new"), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._path, aside)
+            if self._read() != self._seen:
+                raise Refusal("the file changed meanwhile, so it was left alone", "run the command again", self._name)
+            os.replace(aside, self._path)
+
+    def _entries(self, table: str) -> MutableMapping[str, Any]:
+        entries: MutableMapping[str, Any] = self.document.get(table, {})
+        return entries
+
+    def _read(self) -> bytes | None:
+        with suppress(FileNotFoundError), open(self._path, "rb") as file:
+            return file.read()
+        return None

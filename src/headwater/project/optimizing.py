@@ -1,0 +1,102 @@
+"""Gathers the figures for the choice of what to store, and writes that choice to the settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+from headwater.config.editing import Edit
+from headwater.errors import Refusal
+from headwater.plan.costs import Figures
+from headwater.plan.selection import resolve
+from headwater.plan.storage import Choice, choose
+from headwater.project.view import View
+from headwater.quoting import fold
+from headwater.store import Version
+
+
+@dataclass(frozen=True)
+class Optimization:
+    datasets: list[Choice]  # those made by SQL, in build order
+    seconds_before: float  # the estimated time of all steps, added up
+    seconds_after: float
+    applied: bool
+
+    @property
+    def changes(self) -> list[Choice]:
+        return [each for each in self.datasets if each.chosen != each.present]
+
+    @property
+    def speedup(self) -> float:
+        return self.seconds_before / self.seconds_after if self.seconds_after else 1.0
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"speedup": self.speedup}
+
+
+def optimize(root: str, look: Callable[[], View], apply: bool) -> Optimization:
+    edit = Edit(root) if apply else None  # before the settings are read, so that any later change to them shows
+    view = look()
+    if problems := [*view.scan.problems, *(problem for each in view.graph.transforms for problem in each.problems)]:
+        raise Refusal.of(dict.fromkeys(problems))
+    pointers = view.store.branches.pointers(view.key)
+    if not pointers.keys() & {name for each in view.graph.transforms if each.kind == "sql" for name in each.outputs}:
+        raise Refusal(
+            "no SQL transform has been built, so there are no figures to go by", "run `headwater build` first"
+        )
+    kept = _kept(view)
+    for name, pointer in pointers.items():
+        if (pointer.held or pointer.held_on_trunk) and pointer.version.kind != "view":
+            kept[name] = "a rollback holds it"
+    storage = choose(view.graph, _figures(view, {name: each.version for name, each in pointers.items()}), kept)
+    result = Optimization(storage.datasets, storage.seconds_before, storage.seconds_after, apply)
+    if edit:
+        for change in result.changes:
+            if change.chosen == "view":
+                edit.put("materialize", change.name, "view")
+            else:  # an entry that says "table" is the user's, and would keep it one for good
+                edit.remove("materialize", change.name)
+        edit.save()
+    return result
+
+
+def _kept(view: View) -> dict[str, str]:
+    kept = {name: "the settings make it a table" for name, form in view.settings.materialize.items() if form == "table"}
+    for name, schedule in getattr(view.settings, "schedules", {}).items():
+        for target in schedule.build or ():
+            for transform in resolve(view.graph, target, view.root):
+                kept |= dict.fromkeys(transform.outputs, f"the schedule `{name}` builds it")
+    return kept
+
+
+def _figures(view: View, present: dict[str, Version]) -> dict[str, Figures]:
+    """What is a view now has the figures of its last stored version, scaled as its inputs have grown since."""
+    get = cache(view.store.versions.get)
+
+    def inputs(version: Version) -> list[Version]:
+        return [source for id in version.inputs.values() if (source := get(id))]
+
+    @cache
+    def inlined(version: Version) -> frozenset[str]:
+        return frozenset(name for v in inputs(version) if v.kind == "view" for name in (v.dataset, *inlined(v)))
+
+    @cache
+    def beneath(version: Version) -> frozenset[Version]:
+        """The stored versions that were read to make this one."""
+        return frozenset(each for v in inputs(version) for each in (beneath(v) if v.kind == "view" else [v]))
+
+    last = "id IN (SELECT max(id) FROM versions WHERE kind = 'table' GROUP BY dataset)"
+    stored = {version.dataset: version for version in view.store.versions.where(last)}
+    figures: dict[str, Figures] = {}
+    for name in (name for each in view.graph.ordered(view.graph.transforms) for name in each.outputs):
+        version, growth = present.get(name), 1.0
+        if version and version.kind == "view" and (version := stored.get(name)):
+            sizes = [(v.rows, figures[v.dataset].rows) for v in beneath(version) if v.rows and v.dataset in figures]
+            growth = sum(now for _, now in sizes) / sum(then for then, _ in sizes) if sizes else 1.0
+        if version:
+            columns = {fold(column[0]): column[1] for column in version.columns}
+            seconds, rows, size = (growth * each for each in (version.seconds, version.rows or 0, version.bytes))
+            figures[name] = Figures(seconds, rows, size, columns, inlined(version))
+    return figures
