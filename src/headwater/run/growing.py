@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from headwater import digests
 from headwater.errors import StepError
 from headwater.quoting import identifier
@@ -9,7 +11,7 @@ from headwater.run.engine import Session, Written
 from headwater.run.job import Job
 from headwater.store import StoredFile, Version, parquet
 
-_LARGE_ROWS = 1_000_000  # a file this long costs a reader nothing extra, and is never rewritten to join another
+_LARGE_ROWS = 100_000  # a file this long costs a reader nothing extra, and is never rewritten to join another
 _SMALL_FILES = 4  # this many are left alone
 _RATIO = 4
 
@@ -73,16 +75,25 @@ def _version(job: Job, session: Session, present: Version, files: list[StoredFil
 
 
 def compacted(job: Job, session: Session, like: Version, files: list[StoredFile]) -> list[StoredFile]:
-    """The same rows in the same order, with the small files at the end joined.
+    """The same rows in the same order, with neighbouring small files joined.
 
     Each file stays several times as long as all that follow it. So n appends leave about log n files, and a row is
     rewritten about log n times.
     """
-    first_small = max((at + 1 for at, file in enumerate(files) if file["rows"] >= _LARGE_ROWS), default=0)
-    if len(files) - first_small <= _SMALL_FILES:
-        return files
-    start = len(files) - 2
-    while start > first_small and files[start - 1]["rows"] < _RATIO * sum(file["rows"] for file in files[start:]):
-        start -= 1
-    paths = [job.store.files.path(file) for file in files[start:]]
-    return files[:start] + _stored(job, session, like, parquet.select(paths, like.columns))
+    kept: list[StoredFile] = []
+    for is_large, neighbours in itertools.groupby(files, lambda file: file["rows"] >= _LARGE_ROWS):
+        run = list(neighbours)
+        if not is_large and len(run) > _SMALL_FILES and (start := _first_too_short(run)) is not None:
+            paths = [job.store.files.path(file) for file in run[start:]]
+            run[start:] = _stored(job, session, like, parquet.select(paths, like.columns)) or run[-1:]
+        kept += run
+    return kept
+
+
+def _first_too_short(files: list[StoredFile]) -> int | None:
+    following = sum(file["rows"] for file in files)
+    for at, file in enumerate(files[:-1]):
+        following -= file["rows"]
+        if file["rows"] <= _RATIO * following:
+            return at
+    return None

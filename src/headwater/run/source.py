@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from typing import Any
 
-from headwater.connectors.files import load
-from headwater.run import folders
-from headwater.run.job import Job, table_version
+from headwater.connectors.files import Evidence, Loaded, Unlike, load
+from headwater.errors import StepError
+from headwater.quoting import counted
+from headwater.run import folders, growing
+from headwater.run.engine import Session
+from headwater.run.job import Job, renewed, table_version
 from headwater.store import StoredFile, Version
 
 
@@ -17,16 +21,54 @@ def run(job: Job) -> list[Version]:
     if transform.spec.kind == "files":
         base = os.path.dirname(re.split(r"[*?\[]", os.path.expanduser(pattern))[0]) or "."
         return [folders.keep(job, transform.target, "files", folders.take_source(job, files, base))]
-    digest_of = {path: job.verdict.recipe["files"][name] for name, path in files.items()}
+    present = job.present.get(transform.target)
     with job.session() as session:
-        before = job.present.get(transform.target)
-        aside = session.engine.aside
-        loaded = load(session.cursor, files, transform.spec, aside, session.write, before.columns if before else None)
-        stored: list[StoredFile] = []
-        for path, rows in zip(loaded.paths, loaded.rows, strict=True):
-            if path in digest_of:  # the user's own Parquet file: a copy of it is the version
-                stored.append(job.copy_in(path, digest_of[path], ".parquet"))
-            else:
-                stored.append(job.store.files.take(path))
-            stored[-1]["rows"] = rows
-    return [table_version(transform.target, loaded.columns, stored, {"read": loaded.notes})]
+        if present and job.verdict.new_files:
+            try:
+                return [_grown(job, session, files, present)]
+            except Unlike as why:
+                job.verdict.reason = f"loaded all {counted(len(files), 'file')}, as {why}"
+        evidence, columns = Evidence(), present.columns if present else None
+        loaded = load(session.cursor, files, transform.spec, session.engine.aside, session.write, columns, evidence)
+        details = {"read": loaded.notes, "evidence": evidence.found}
+        version = table_version(transform.target, loaded.columns, _stored(job, files, loaded), details)
+        version.files = growing.compacted(job, session, version, version.files)
+        return [version]
+
+
+def _grown(job: Job, session: Session, files: dict[str, str], present: Version) -> Version:
+    """`present` with the rows of the new files at its end."""
+    names = set(job.verdict.new_files or ())
+    new = {name: path for name, path in files.items() if name in names}
+    if not present.details.get("evidence"):
+        raise Unlike("the earlier files gave nothing to go by")
+    evidence = Evidence(present.details["evidence"], is_last=list(files)[-len(new) :] == list(new))
+    aside = session.engine.aside
+    try:
+        loaded = load(session.cursor, new, job.transform.spec, aside, session.write, present.columns, evidence)
+    except StepError as error:  # the other files may settle it; if not, the full load says so
+        raise Unlike("the new ones cannot be read alone") from error
+    added = _stored(job, new, loaded) if any(loaded.rows) else []
+    version = renewed(growing.extend(job, session, present, added))
+    version.details = {"read": _notes(present.details["read"], loaded.notes), "evidence": evidence.found}
+    job.verdict.reason = f"loaded {counted(len(new), 'new file')}"
+    return version
+
+
+def _notes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    notes = old | {key: new[key] for key in ("columns",) if key in new}
+    for key in old.keys() & new.keys() & {"encoding", "header_row"}:
+        notes[key] = ", ".join(dict.fromkeys(f"{old[key]}, {new[key]}".split(", ")))
+    return notes
+
+
+def _stored(job: Job, files: dict[str, str], loaded: Loaded) -> list[StoredFile]:
+    digest_of = {path: job.verdict.recipe["files"][name] for name, path in files.items()}
+    stored: list[StoredFile] = []
+    for path, rows in zip(loaded.paths, loaded.rows, strict=True):
+        if path in digest_of:  # the user's own Parquet file: a copy of it is the version
+            stored.append(job.copy_in(path, digest_of[path], ".parquet"))
+        else:
+            stored.append(job.store.files.take(path))
+        stored[-1]["rows"] = rows
+    return stored

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -48,10 +48,18 @@ def _columns(cursor: duckdb.DuckDBPyConnection, query: str) -> list[tuple[str, s
     return list(zip(table.columns, map(str, table.types), strict=True))
 
 
-def united(cursor: duckdb.DuckDBPyConnection, files: list[Part], options: Reading) -> str:
-    """A query for all the files, matched by column name. The columns that `types` names are left as text."""
+def united(
+    cursor: duckdb.DuckDBPyConnection, files: list[Part], options: Reading, earlier: Sequence[Sequence[str]] = ()
+) -> str:
+    """A query for all the files, matched by column name. The columns that `types` names are left as text.
+
+    `earlier` has the columns of files that were loaded before.
+    """
     declared = set(map(fold, options.types))
-    selects = []
+    blanks = [
+        f"NULL::{'VARCHAR' if fold(name) in declared else kind} AS {identifier(name)}" for name, kind, *_ in earlier
+    ]
+    selects = [f"SELECT {', '.join(blanks)} WHERE false"] if blanks else []
     for part in files:
         items = (
             f"{identifier(name)}{'::VARCHAR' if fold(name) in declared else ''} AS {identifier(name)}"

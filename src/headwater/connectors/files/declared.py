@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 import duckdb
 
 from headwater.config import Reading
+from headwater.connectors.files.evidence import Evidence
 from headwater.connectors.files.judging import MISFIT, Judge, Texts
 from headwater.errors import StepError, did_you_mean
 from headwater.quoting import fold, identifier
@@ -34,7 +35,7 @@ def misfit(error: duckdb.Error, file: str) -> StepError:
     return StepError(str(error).partition(f"{MISFIT}: ")[2] or MISFIT, hint, file)
 
 
-def retyped(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, file: str) -> str:
+def retyped(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, file: str, evidence: Evidence) -> str:
     """The query with the settings applied. It fails, with MISFIT, on a value that its type cannot hold.
 
     The query gives the columns that `types` names as text.
@@ -44,7 +45,7 @@ def retyped(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, fil
     labels, is_text, rows = _numbered(cursor, query)
     types = declared_types(cursor, options, labels, file)
     wanted = [types.get(fold(label)) for label in labels]
-    judge = Judge(cursor, options)
+    judge = Judge(cursor, options, evidence, "declared")
     texts = _judged(judge, file, rows, labels, [want not in (None, "VARCHAR") for want in wanted])
     values = (
         judge.declared(texts, at, want) if want else judge.text(at) if is_text[at] else f"c{at}"
@@ -53,11 +54,11 @@ def retyped(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, fil
     return _select(values, labels, rows)
 
 
-def dated(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, file: str) -> str:
+def dated(cursor: duckdb.DuckDBPyConnection, query: str, options: Reading, file: str, evidence: Evidence) -> str:
     """The query with its text columns read as dates where they are dates, for a format that has no such type."""
     labels, is_text, rows = _numbered(cursor, query)
     declared = set(map(fold, options.types))
-    judge = Judge(cursor, options)
+    judge = Judge(cursor, options, evidence, "dates")
     judge.readings = tuple(each for each in judge.readings if each.type.startswith(("DATE", "TIMESTAMP")))
     open_to_it = [text and fold(label) not in declared for label, text in zip(labels, is_text, strict=True)]
     chosen = _judged(judge, file, rows, labels, open_to_it).chosen

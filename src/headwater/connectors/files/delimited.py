@@ -10,6 +10,7 @@ import duckdb
 
 from headwater.config import Reading
 from headwater.connectors.files.declared import declared_types, misfit
+from headwater.connectors.files.evidence import Evidence, Unlike
 from headwater.connectors.files.judging import MISFIT, Judge, Texts, Undecided
 from headwater.connectors.files.layout import Layout, find_layout, tidy
 from headwater.connectors.files.readings import EMPTY
@@ -27,6 +28,7 @@ def read(
     options: Reading,
     aside: Aside,
     write: Callable[[str], T],
+    evidence: Evidence,
 ) -> tuple[T | None, dict[str, Any]]:
     """The table, or None if the files hold nothing, and how they were read."""
     layouts, encodings = [], []
@@ -43,25 +45,35 @@ def read(
         "header_row": ", ".join(dict.fromkeys(str(each.header_row) for each in layouts)),
     }
     try:
-        table = _Table(cursor, [each if each.is_plain else tidy(each, aside) for each in layouts], options)
+        table = _Table(cursor, [each if each.is_plain else tidy(each, aside) for each in layouts], options, evidence)
         return table.write(write), notes | {"columns": table.readings}
     except (duckdb.InvalidInputException, duckdb.ConversionException):
         # DuckDB stops at mixed line ends and at blank lines with spaces, as well as at rows that are really broken.
-        table = _Table(cursor, [tidy(each, aside) for each in layouts], options)
+        table = _Table(cursor, [tidy(each, aside) for each in layouts], options, evidence)
         return table.write(write), notes | {"columns": table.readings}
 
 
 class _Table:
     """Files matched by column name."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, layouts: list[Layout], options: Reading) -> None:
-        self._judge, self._layouts = Judge(cursor, options), layouts
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, layouts: list[Layout], options: Reading, evidence: Evidence
+    ) -> None:
+        self._judge, self._layouts = Judge(cursor, options, evidence, "cells"), layouts
         self.readings: dict[str, str] = {}
         self._named = {fold(name) for layout in layouts for name in layout.names}
+        self._named.update(evidence.earlier.get("named", ()))
         self._labels: dict[str, str] = {}
         for layout in layouts:
             for label in self._labels_of(layout):
                 self._labels.setdefault(fold(label), label)
+        if known := evidence.earlier.get("labels"):
+            evidence.admit(self._labels.values(), known)
+            if fresh := sorted(self._named.difference(evidence.earlier["named"], [""])):
+                raise Unlike(f"the column `{fresh[0]}` is new")
+            self._labels = {fold(label): label for label in known}
+        evidence.found |= {"labels": list(self._labels.values()), "named": sorted(self._named)}
+        self._is_addition = bool(known)  # then every value counts, as it may bear on the earlier rows
         self._types = declared_types(cursor, options, self._labels.values(), layouts[0].name)
         separators = dict.fromkeys(layout.separator for layout in layouts)
         self._groups = [self._texts([each for each in layouts if each.separator == mark]) for mark in separators]
@@ -101,7 +113,7 @@ class _Table:
         """One pass where the first rows settle every column and the rest agree; otherwise a pass to judge first."""
         is_small = len(self._layouts) == 1 and self._layouts[0].is_small
         is_guarded = set(self._types.values()) <= {"VARCHAR"}  # a declared type does not check its reading
-        for first in [_FIRST_ROWS, None] if is_guarded and not is_small else [None]:
+        for first in [_FIRST_ROWS, None] if is_guarded and not is_small and not self._is_addition else [None]:
             try:
                 self._judge.decide(self._groups, first)
                 return write(" UNION ALL ".join(map(self._select, self._groups)))

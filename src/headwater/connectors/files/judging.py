@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from duckdb import DuckDBPyConnection
 
-from headwater import config
+from headwater import config, digests
+from headwater.connectors.files.evidence import Evidence, Unlike
 from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading, plain_number, readings
 from headwater.errors import StepError
 from headwater.quoting import literal
@@ -27,15 +28,26 @@ class Texts:
     samples: list[list[str]]  # some values of each column
     fitting: list[list[Reading] | None] = field(default_factory=list)  # None for a column with no value at all
     chosen: list[Reading] = field(default_factory=list)
+    # For each column with values, the place of each reading that fits them, and whether it has had its witness.
+    seen: list[dict[str, bool] | None] = field(default_factory=list)
 
 
 class Undecided(Exception):
     """The first rows do not settle it."""
 
 
+def _together(new: dict[str, bool] | None, old: dict[str, bool] | None) -> dict[str, bool] | None:
+    if new is None or old is None:
+        new = old = old if new is None else new
+    if new is None or old is None:
+        return None
+    return {key: new[key] or old[key] for key in sorted(new, key=int) if key in old}
+
+
 class Judge:
-    def __init__(self, cursor: DuckDBPyConnection, options: config.Reading) -> None:
+    def __init__(self, cursor: DuckDBPyConnection, options: config.Reading, evidence: Evidence, topic: str) -> None:
         self._cursor, self._options = cursor, options
+        self._evidence, self._topic, self._earlier = evidence, topic, evidence.earlier.get(topic, {})
         self.readings = readings(options.decimal, options.date_format)
         self._words = {"", *(NULL_WORDS if options.nulls is None else options.nulls)}
         self._nulls = ", ".join(map(literal, sorted(self._words)))
@@ -45,6 +57,9 @@ class Judge:
 
         What the first rows settle holds for all rows if every later value fits, and `value` checks that they do.
         """
+        basis = digests.of_value([self.readings, [group.separator for group in groups]])[:16]
+        if self._evidence.earlier and (not self._earlier or self._earlier["basis"] != basis):
+            raise Unlike("the files differ in their separator, or were read by other rules")
         for group in groups:
             self._profile(group, first)
         for group in groups:
@@ -52,6 +67,15 @@ class Judge:
         types = [self._common_type([group.fitting[at] for group in groups]) for at in range(len(groups[0].labels))]
         for group in groups:
             group.chosen = [self._choose(group, at, kind, first) for at, kind in enumerate(types)]
+        if len(groups) == 1:
+            self._record(groups[0], basis)
+
+    def _record(self, group: Texts, basis: str) -> None:
+        chosen = [f"{each.type} ({each.name})" for each in group.chosen]
+        for at, before in enumerate(self._earlier["chosen"] if self._earlier else ()):
+            if before != chosen[at] and self._earlier["seen"][at] is not None:
+                raise Unlike(f"the column `{group.labels[at]}` was {before} and is now {chosen[at]}")
+        self._evidence.found[self._topic] = {"basis": basis, "seen": group.seen, "chosen": chosen}
 
     def _rows(self, group: Texts, first: int | None) -> str:
         return f"({group.query} LIMIT {first})" if first else f"({group.query})"
@@ -79,14 +103,17 @@ class Judge:
                 witness = f"bool_or(regexp_matches(v{at}, {literal(each.witness)}))" if each.witness else "true"
                 tests += [f"bool_and({each.fits(f'v{at}')}) FILTER (v{at} IS NOT NULL)", witness]
         answers = iter(self._cursor.execute(f"SELECT {', '.join(tests)} FROM {rows}").fetchall()[0])
-        group.fitting = []
+        group.fitting, group.seen = [], []
         for at in columns:
             values, cells = next(answers), next(answers)
             results = [(each, next(answers), next(answers)) for each in possible[at]]
             fitting = [each for each, fits, witnessed in results if fits and witnessed]
             if first and cells and not fitting and (not values or any(fits for _, fits, _ in results)):
                 raise Undecided
-            group.fitting.append(fitting if values else None)
+            old = self._earlier["seen"][at] if self._earlier else None
+            seen = {str(self.readings.index(each)): bool(witnessed) for each, fits, witnessed in results if fits}
+            group.seen.append(both := _together(seen if values else None, old))
+            group.fitting.append(None if both is None else [self.readings[int(key)] for key in both if both[key]])
 
     def _settle_numbers(self, group: Texts, first: int | None) -> None:
         """`1.234` is read by the decimal mark that the file's other numbers show."""
@@ -159,6 +186,8 @@ class Judge:
     ) -> None:
         if first:
             raise Undecided
+        if self._earlier:  # the values on which they differ may be in an earlier file
+            raise Unlike(f"the column `{group.labels[at]}` can be read in two ways")
         values = [each.value("v") for each in options]
         differ = " OR ".join(f"{values[0]} <> {other}" for other in values[1:])
         rows = f"(SELECT {self._present(at)} AS v FROM {self._rows(group, None)})"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headwater.config import Reading
+from headwater.connectors.files.evidence import Evidence, Unlike
 from headwater.connectors.files.readings import NULL_WORDS
 from headwater.connectors.files.shapes import Number, Shape, as_json
 from headwater.connectors.files.text import Aside, Unpacked, as_utf8, undecodable
@@ -18,7 +19,9 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
-def read(files: Sequence[Unpacked], options: Reading, aside: Aside) -> tuple[str | None, dict[str, Any]]:
+def read(
+    files: Sequence[Unpacked], options: Reading, aside: Aside, evidence: Evidence
+) -> tuple[str | None, dict[str, Any]]:
     """A query for the table, or None if there are no rows. The columns that `types` names are left as text."""
     decoded = [(file, *as_utf8(file, options.encoding, aside)) for file in files]
     nulls = set(options.nulls or ())
@@ -42,9 +45,20 @@ def read(files: Sequence[Unpacked], options: Reading, aside: Aside) -> tuple[str
     for row in rows():
         for key, value in row.items():
             shapes[key].add(value)
+    declared = set(map(fold, options.types))
+    if earlier := evidence.earlier.get("shapes"):
+        evidence.admit(labels.values(), [label for label, _ in earlier])
+        labels = {fold(label): label for label, _ in earlier}
+        shapes = {key: shapes.get(key, Shape(words)) for key in labels}
+        for label, state in earlier:
+            before, now = Shape().recall(state), shapes[fold(label)].recall(state, evidence.is_last)
+            for shape in (before, now):
+                shape.settle(fold(label) in declared)
+            if before.treatment() != now.treatment():
+                raise Unlike(f"the column `{label}` holds another kind of value")
     if not shapes:
         return None, {}
-    declared = set(map(fold, options.types))
+    evidence.found["shapes"] = [[labels[key], shape.state()] for key, shape in shapes.items()]
     places = {key: f"c{at}" for at, key in enumerate(shapes)}
     columns = ", ".join(f"{places[key]}: {literal(shape.settle(key in declared))}" for key, shape in shapes.items())
     longest = 1 << 24

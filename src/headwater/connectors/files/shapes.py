@@ -89,6 +89,26 @@ class Shape:
             for key, item in value.items() if len(self._fields) <= _MOST_FIELDS else ():
                 (self._fields.get(key) or self._fields.setdefault(key, Shape())).add(item)
 
+    def state(self) -> list[Any]:
+        fields = [[key, shape.state()] for key, shape in self._fields.items()]
+        return [sorted(self._kinds), fields, self._items and self._items.state()]
+
+    def recall(self, state: list[Any], first: bool = True) -> Shape:
+        """Add the values that `state` stands for, as if they had come first, or last."""
+        kinds, fields, items = state
+        self._kinds.update(kinds)
+        known = {key: self._fields.get(key, Shape()).recall(inner, first) for key, inner in fields}
+        self._fields = known | self._fields if first else self._fields | known
+        if items:
+            self._items = (self._items or Shape()).recall(items, first)
+        return self
+
+    def treatment(self) -> list[Any]:
+        """Once settled: equal for two shapes that conform values alike."""
+        if self._type == "VARCHAR":
+            return [self._type, self._kinds.isdisjoint(("list", "object"))]
+        return [self._type, *(shape.treatment() for shape in (*self._fields.values(), self._items) if shape)]
+
     def settle(self, as_text: bool = False) -> str:
         names = {fold(key) for key in self._fields if key and key.isprintable()}
         kinds = self._kinds - {"missing"}

@@ -1,0 +1,29 @@
+"""What the values of a source's files have shown, so that further files are judged as if all were read together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from headwater.quoting import fold
+
+
+class Unlike(Exception):
+    """Why the new files cannot simply be added to the rows of the earlier ones."""
+
+
+@dataclass
+class Evidence:
+    earlier: dict[str, Any] = field(default_factory=dict)  # the `found` of the earlier files, if there are any
+    is_last: bool = True  # the new files sort after all of those
+    found: dict[str, Any] = field(default_factory=dict)  # of all files, as JSON
+
+    def admit(self, labels: Iterable[str], known: list[str]) -> None:
+        """The first file that has a column decides its place and its spelling."""
+        labels, keys = list(labels), set(map(fold, known))
+        for label in labels:
+            if fold(label) not in keys:
+                raise Unlike(f"the column `{label}` is new")
+        if not self.is_last and labels != known[: len(labels)]:
+            raise Unlike("a new file sorts before an earlier one and has its columns in another order")

@@ -1,0 +1,111 @@
+"""A source that gains files loads only those, and holds what a load from nothing would."""
+
+import duckdb
+import openpyxl
+import pytest
+from workspace import Workspace
+
+
+def put(ws, name, content):
+    if name.endswith(".parquet"):
+        duckdb.sql(content).write_parquet(str(ws.write(f"data/{name}", b"")))
+    elif name.endswith(".xlsx"):
+        book = openpyxl.Workbook()
+        for row in content:
+            book.active.append(row)
+        book.save(ws.write(f"data/{name}", b""))
+    else:
+        ws.write(f"data/{name}", content)
+
+
+def start(folder, files, settings=""):
+    ws = Workspace(folder)
+    ws.settings(f'[sources.t]\npath = "data/*"\n{settings}')
+    for name, content in files.items():
+        put(ws, name, content)
+    return ws
+
+
+def version(ws):
+    return next(dataset.version for dataset in ws.project.ls() if dataset.name == "t")
+
+
+def table(ws):
+    return [list(column[:2]) for column in version(ws).columns], sorted(map(repr, ws.rows("t")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "appends", "settings"),
+    [
+        ("csv", "a,b\n1.5,x\n", "a,b\n2,007\n", True, ""),
+        ("csv", "a,b\n1,x\n", "a,b\n1,x\n", True, ""),
+        ("csv", "a,b\n1,x\n", "a,b\n,y\n", True, ""),
+        ("csv", "a,b,c\n1,x,2\n", "b,a\ny,2\n", True, ""),
+        ("csv", "a,b\n1,x\n", "a,b\n", True, ""),
+        ("csv", "a,b\n1,x\n", "", True, "allow_empty = true"),
+        ("csv", "a,b\n1,\n", "a,b\n2,y\n", True, ""),
+        ("csv", "d,b\n02/25/2024,x\n", "d,b\n01/02/2024,y\n", True, ""),
+        ("csv", "a;b\n1,5;x\n", "a;b\n1.234;y\n", True, 'types = {a = "DECIMAL(9,2)"}'),
+        ("csv", "a,b\n1,x\n", "a,b\n1.5,y\n", False, ""),
+        ("csv", "a,b\n1,\n", "a,b\n2,3\n", False, ""),
+        ("csv", "a,b\n1,x\n", "a,b,c\n2,y,3\n", False, ""),
+        ("csv", "a,b\n1e5,x\n", "a,b\n1.5,y\n", False, ""),
+        ("csv", "a,b\n1,x\n", "a;b\n2;y\n", False, ""),
+        (
+            "jsonl",
+            '{"a": 1.5, "s": {"x": 1, "y": 2}, "d": "25/02/2024"}',
+            '{"a": 2, "s": {"y": 3}, "d": "01/02/2024"}',
+            True,
+            "",
+        ),
+        ("jsonl", '{"a": 1, "b": "x"}', '{"b": "2024-01-01"}', True, ""),
+        ("jsonl", '{"a": "x"}', '{"a": [1]}', False, ""),
+        ("jsonl", '{"a": 1}', '{"a": 1, "b": 2}', False, ""),
+        ("parquet", "SELECT 1 a", "SELECT 1 a", True, ""),
+        ("parquet", "SELECT 1::BIGINT a, 'x' b", "SELECT 2 a", True, ""),
+        ("parquet", "SELECT 1 a", "SELECT 2 a", True, 'types = {a = "DOUBLE"}'),
+        ("parquet", "SELECT 1 a", "SELECT 2::BIGINT a", False, ""),
+        ("xlsx", [["a", "b"], [1.5, "x"]], [["a", "b"], [2, None]], True, ""),
+    ],
+)
+def test_a_new_file_gives_the_table_of_a_fresh_load(tmp_path, kind, old, new, appends, settings):
+    ws = start(tmp_path / "grown", {f"1.{kind}": old}, settings)
+    ws.build()
+    before = version(ws)
+    put(ws, f"2.{kind}", new)
+    (build,) = ws.project.build().builds
+    assert build.reason.startswith("loaded 1 new file" if appends else "loaded all 2 files, as ")
+    assert (version(ws).parent == before.id) == appends
+    assert ws.build() == set()
+    fresh = start(tmp_path / "fresh", {f"1.{kind}": old, f"2.{kind}": new}, settings)
+    fresh.build()
+    assert table(ws) == table(fresh)
+
+
+def test_a_new_file_cannot_slip_in_an_ambiguous_date(tmp_path):
+    ws = start(tmp_path, {"1.csv": "d,b\n01/01/2024,x\n"})
+    ws.build()
+    put(ws, "2.csv", "d,b\n01/02/2024,y\n")
+    assert "ambiguous" in str(ws.failure())
+
+
+def test_a_file_that_sorts_first_is_appended_unless_it_moves_columns(tmp_path):
+    ws = start(tmp_path, {"3.csv": "a,b\n3,x\n"})
+    ws.build()
+    put(ws, "2.csv", "a,b\n2,y\n")
+    ws.build()
+    assert ws.rows("t") == [(3, "x"), (2, "y")]
+    put(ws, "1.csv", "b,a\nz,1\n")
+    ws.build()
+    assert ws.rows("t") == [("z", 1), ("y", 2), ("x", 3)]
+
+
+def test_small_files_are_joined_in_order(tmp_path):
+    ws = start(tmp_path, {f"{n:03}.parquet": f"SELECT {n} n" for n in range(20)})
+    ws.build()
+    assert len(version(ws).files) == 1
+    for n in range(20, 30):
+        put(ws, f"{n:03}.parquet", f"SELECT {n} n")
+        assert ws.build() == {"t"}
+    assert len(version(ws).files) <= 4
+    assert ws.rows("t") == [(n,) for n in range(30)]
