@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,9 +48,16 @@ class Output(Declaration):
 
     _: KW_ONLY
     kind: Literal["table", "model", "files"] = "table"
+    checks: Sequence[str] = ()  # what must hold before it is published, each written as after `@check`
+    warn: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for option in ("checks", "warn"):
+            texts = getattr(self, option)
+            if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+                raise Refusal(f"`{option}` takes a list of strings", f'write {option}=["unique(id)", "amount > 0"]')
+            object.__setattr__(self, option, tuple(texts))
         if self.kind not in ("table", "model", "files"):
             raise Refusal(f"an Output cannot be of the kind {self.kind!r}", 'give "table", "model" or "files"')
 

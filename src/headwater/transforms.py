@@ -54,6 +54,24 @@ class Incremental(TypedDict):
 
 
 @dataclass(slots=True, eq=False)
+class Check:
+    """What must hold of a dataset. It is no part of a fingerprint."""
+
+    dataset: str
+    text: str
+    warns: bool
+    line: int | None
+    query: Transform = None  # type: ignore[assignment]  # its condition on a row, with all that this reads
+    code: str = ""  # the digest of that condition, with its macros and variables
+    unique: list[str] | None = None
+    min_rows: int | None = None
+
+    @property
+    def others(self) -> list[str]:
+        return [name for name in self.query.inputs if name != self.dataset]
+
+
+@dataclass(slots=True, eq=False)
 class Transform:
     """One producer: a source, a SQL file or a Python function."""
 
@@ -77,6 +95,9 @@ class Transform:
     timeout: float | None = None
     retries: int | None = None
     spec: Any = None  # what its runner needs: a Program, a Function or a source's settings
+    checks: list[Check] = field(default_factory=list)  # on its outputs
+    tries: list[Check] = field(default_factory=list)  # those that its step runs, which the graph decides
+    awaits: list[str] = field(default_factory=list)  # the datasets that only those read
     problems: list[Problem] = field(default_factory=list)
     might_read: set[str] | Literal["anything"] | None = None  # for a broken file, whose inputs are unknown
 

@@ -102,6 +102,9 @@ def show(dataset: str, limit: int, as_json: bool, **given: Any) -> None:
         say()
         columns_shown = [(name, " COLLATE ".join(kind), readings.get(name)) for name, *kind in version.columns]
         show_list(("COLUMN", "TYPE", "READ AS" if readings else ""), columns_shown)
+    if found.checks:
+        say()
+        show_list(("CHECK", "LEVEL", "STATE"), [tuple(each.values()) for each in found.checks])
     if table:
         say()
         show_rows(table, limit)
@@ -131,6 +134,7 @@ def lineage(dataset: str, column: str | None, form: str, as_json: bool, **given:
 @click.argument("sql")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
 @click.option("--at", metavar="TIME", help="Read the data as it was then: an ISO time, or 2h for 2 hours ago.")
+@click.option("--rejected", is_flag=True, help="Read the versions that failed their checks, where there are any.")
 @click.option("--max-rows", default=1000, show_default=True, type=click.IntRange(1), help="For the table format.")
 @options.together(options.branch, options.variables, options.as_json)
 def query(sql: str, form: str, max_rows: int, as_json: bool, **given: Any) -> None:

@@ -30,6 +30,7 @@ class Progress:
         self._began = time.monotonic()
         self._total = self._over = self._width = 0
         self._failed: list[Build] = []
+        self._warnings: list[str] = []
         self._live: Any = None
         self._rows: dict[int, Any] = {}
 
@@ -39,6 +40,8 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._live:
             self._live.stop()
+        for warning in self._warnings:
+            tell("warning", warning)
         for build in self._failed:
             tell("error", f"`{build.target_id}` failed: {build.error}\n  log: headwater builds logs {build.id}")
 
@@ -68,6 +71,7 @@ class Progress:
         if not build.is_over:
             return
         self._over += 1
+        self._warnings += build.warnings
         self._failed += [build] if build.status == "FAILED" else []
         if build.status != "CANCELLED" or build.started:
             rows = "" if build.rows is None else counted(build.rows, "row")

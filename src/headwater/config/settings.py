@@ -33,6 +33,8 @@ class Source(Reading):
 
     path: str | None = None
     kind: Literal["files"] | None = None
+    checks: list[str] = field(default_factory=list)
+    warn: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Sync(Reading):
     url: str | None = None
     format: str | None = None
     cursor: str | None = None
+    checks: list[str] = field(default_factory=list)
+    warn: list[str] = field(default_factory=list)
     key: str | list[str] | None = None
     timeout: Duration | None = None
     retries: int | None = None

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from headwater.errors import Problem, Refusal, did_you_mean
-from headwater.transforms import Transform
+from headwater.transforms import Check, Transform
 
 Direction = Literal["upstream", "downstream"]
 _SUGGESTIONS = 25  # finding the nearest name costs a pass over all names, so only the first few unknown ones get one
@@ -38,7 +38,55 @@ class Graph:
                     transform.problem(
                         f"`{name}` is an export, and no dataset", f"read `{next(iter(export.inputs))}`", line
                     )
+        self._awaiting: dict[Transform, list[Transform]] = {}
+        self.tried_later: dict[Transform, list[Transform]] = {}  # the other steps that try a transform's checks
+        for transform in transforms:
+            for check in transform.checks:
+                self._place(check, transform)
         self._rank = self._order()
+
+    def _place(self, check: Check, owner: Transform) -> None:
+        """Give a check to its dataset's step, which then waits for all that the check reads.
+
+        Where one of those waits for that step itself, as a parent made from its child does, the last of them gets it.
+        """
+        for name in check.others:
+            if name not in self.producers:
+                return owner.problem(*self.unknown(name), check.line)
+            if self.producers[name].kind == "export":
+                return owner.problem(f"`{name}` is an export, and no dataset", "check against its dataset", check.line)
+        steps = list(dict.fromkeys([owner, *(self.producers[name] for name in check.others)]))
+        free = (each for each in steps if self._reach([each], self._followers).intersection(steps) == {each})
+        step = next(free, owner) if len(steps) > 1 else owner
+        step.tries.append(check)
+        if step is not owner:
+            self.tried_later.setdefault(owner, []).append(step)
+        for name in (check.dataset, *check.others):
+            if name not in (*step.outputs, *step.inputs, *step.awaits):
+                step.awaits.append(name)
+                self._awaiting.setdefault(self.producers[name], []).append(step)
+        return None
+
+    def _followers(self, transform: Transform) -> list[Transform]:
+        return self.after(transform) + self._awaiting.get(transform, [])
+
+    def waits_for(self, transform: Transform) -> list[Transform]:
+        """The producers of its inputs, and of what its checks read."""
+        return self.before(transform) + [self.producers[name] for name in transform.awaits]
+
+    def needed_for(self, start: Iterable[Transform]) -> list[Transform]:
+        """`start`, its upstream, and all that it takes to check those."""
+        return self.ordered(self._reach(start, lambda each: self.waits_for(each) + self.tried_later.get(each, [])))
+
+    def _reach(self, start: Iterable[Transform], step: Callable[[Transform], list[Transform]]) -> set[Transform]:
+        found = set(start)
+        waiting = list(found)
+        while waiting:
+            for neighbour in step(waiting.pop()):
+                if neighbour not in found:
+                    found.add(neighbour)
+                    waiting.append(neighbour)
+        return found
 
     def _two_producers(self, name: str, first: Transform, second: Transform) -> None:
         message = f"`{name}` is made by both {first.id} and {second.id}"
@@ -62,10 +110,10 @@ class Graph:
         )
 
     def _order(self) -> dict[Transform, int]:
-        waiting = {each: sum(name in self.producers for name in each.inputs) for each in self.transforms}
+        waiting = {each: len(self.waits_for(each)) for each in self.transforms}
         ordered = [each for each, count in waiting.items() if count == 0]
         for transform in ordered:
-            for reader in self.after(transform):
+            for reader in self._followers(transform):
                 waiting[reader] -= 1
                 if waiting[reader] == 0:
                     ordered.append(reader)
@@ -111,15 +159,7 @@ class Graph:
     ) -> list[Transform]:
         """`start` and all that lies that way, in build order. The walk goes on only `through` those that it accepts."""
         step = self.before if direction == "upstream" else self.after
-        found = set(start)
-        waiting = list(found)
-        while waiting:
-            transform = waiting.pop()
-            for neighbour in step(transform) if through is None or through(transform) else ():
-                if neighbour not in found:
-                    found.add(neighbour)
-                    waiting.append(neighbour)
-        return self.ordered(found)
+        return self.ordered(self._reach(start, lambda each: step(each) if through is None or through(each) else []))
 
     def ordered(self, transforms: Iterable[Transform]) -> list[Transform]:
         return sorted(transforms, key=self._rank.__getitem__)

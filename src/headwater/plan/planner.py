@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headwater.errors import Problem, Refusal
+from headwater.plan.checks import due, why_due
 from headwater.plan.rebuilder import Action, Rebuilder, Verdict
 from headwater.plan.selection import Request, select
 from headwater.store import Version
@@ -31,6 +32,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)  # in an order in which they could run
     up_to_date: int = 0
     notes: list[str] = field(default_factory=list)
+    atomic: bool = False  # a dataset is checked by a later step, so it cannot be published before that
 
     @property
     def outputs(self) -> set[str]:
@@ -63,12 +65,17 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
         if verdict.action == "skip":
             plan.up_to_date += 1
             continue
-        before = [each for each in graph.before(transform) if each in verdicts and verdicts[each].action != "skip"]
+        before = [each for each in graph.waits_for(transform) if each in verdicts and verdicts[each].action != "skip"]
         waits_for = list(dict.fromkeys(each.target for each in before))
         step = Step(
             transform.target, transform.id, transform.kind, transform.outputs, waits_for, verdict.reason, verdict.action
         )
         plan.steps.append(step)
+        if verdict.action != "check" and (later := graph.tried_later.get(transform)):
+            plan.atomic = True
+            plan.notes.append(
+                f"`{transform.target}` can only be checked once `{later[0].target}` is built, so the batch is atomic"
+            )
     plan.steps.sort(key=lambda step: step.kind == "export")  # nothing waits for one
     if request.root is not None and not transforms:
         plan.notes.append(f"nothing lies downstream of `{request.root}`")
@@ -81,17 +88,21 @@ def foresee(rebuilder: Rebuilder, transforms: Iterable[Transform]) -> dict[Trans
     """Judge each transform in build order, knowing only those outputs that need no running."""
     versions: dict[str, Version | None] = {}
     verdicts = {}
+
+    def lookup(name: str) -> Version | None:
+        return versions[name] if name in versions else rebuilder.present(name)
+
     for transform in transforms:
         if transform.problems:
             verdict = Verdict("run", transform.problems[0].message)
         else:
-            inputs = {
-                name: versions[name] if name in versions else rebuilder.present(name) for name in transform.inputs
-            }
+            inputs = {name: lookup(name) for name in transform.inputs}
             verdict = rebuilder.judge(transform, inputs, foresee=True)
         verdicts[transform] = verdict
         versions.update(dict.fromkeys(transform.outputs))
         versions.update(zip(transform.outputs, verdict.versions, strict=False))
+        if transform.tries and verdict.action == "skip" and (checks := due(transform.tries, lookup)):
+            verdict.action, verdict.reason = "check", why_due(checks[0], lookup)
     return verdicts
 
 

@@ -19,7 +19,7 @@ from headwater.store import TRUNK, Recipe, Store, Version
 from headwater.store.receipts import Receipt
 from headwater.transforms import Transform
 
-Action = Literal["skip", "reuse", "run", "maybe"]
+Action = Literal["skip", "reuse", "run", "maybe", "check"]
 
 
 @dataclass(slots=True)

@@ -41,12 +41,18 @@ def select(graph: Graph, request: Request, is_built: Callable[[str], bool], root
     if not request.targets:
         return Selection(graph.transforms, [], [], set())
     if not request.target_only:
-        return Selection(graph.walk(named, "upstream"), [], named, set())
+        return _with_upstream(graph, named)
     implied, outside = _side_inputs(graph, named, lambda name: _is_live(graph.producers[name]))
     if missing := sorted(name for name in outside if not is_built(name)):
         hint = "build it first, or leave out --target-only"
         raise Refusal.of(Problem(f"the input `{name}` was never built", hint) for name in missing)
     return Selection(named, implied, named, outside)
+
+
+def _with_upstream(graph: Graph, named: list[Transform]) -> Selection:
+    """What only a check needs is implied, so that --force leaves it alone."""
+    wanted = graph.walk(named, "upstream")
+    return Selection(wanted, list(set(graph.needed_for(wanted)).difference(wanted)), named, set())
 
 
 def resolve(graph: Graph, target: str, root_folder: str) -> list[Transform]:
@@ -91,7 +97,14 @@ def _side_inputs(
     waiting = list(wanted)
     chosen, implied, read = set(waiting), [], set()
     while waiting:
-        for name in waiting.pop().inputs:
+        transform = waiting.pop()
+        for later in graph.tried_later.get(transform, ()):  # it tries this one's checks, on data that must be in step
+            made_from = set(graph.walk([transform], "downstream")).intersection(graph.needed_for([later]))
+            for each in graph.ordered({later, *made_from} - chosen):
+                chosen.add(each)
+                implied.append(each)
+                waiting.append(each)
+        for name in (*transform.inputs, *transform.awaits):
             if (producer := graph.producers.get(name)) and producer not in chosen:
                 read.add(name)
                 if must_build(name):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from headwater import clock
+from headwater.plan.checks import state_of
 from headwater.plan.planner import foresee
 from headwater.project.view import View
 from headwater.store import Version
@@ -25,6 +26,7 @@ class Dataset:
     inputs: list[str] = field(default_factory=list)
     branch: str | None = None  # where its version comes from
     version: Version | None = None
+    checks: list[dict[str, Any]] = field(default_factory=list)  # each with its state on that version
 
     def as_dict(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -46,7 +48,7 @@ def survey(view: View, only: str | None = None) -> list[Dataset]:
     if only is not None:
         if only not in names:
             graph.producer(only)
-        names, transforms = {only}, graph.walk([graph.producers[only]] if only in graph.producers else [], "upstream")
+        names, transforms = {only}, graph.needed_for([graph.producers[only]] if only in graph.producers else [])
     verdicts = foresee(rebuilder, transforms)
     rebuilder.contents.save()
     found = []
@@ -61,6 +63,7 @@ def survey(view: View, only: str | None = None) -> list[Dataset]:
             dataset = Dataset(
                 name, state, verdict.note or verdict.reason, producer.kind, producer.id, [*producer.inputs]
             )
+            dataset.checks = [state_of(each, rebuilder.present) for each in producer.checks if each.dataset == name]
         else:
             dataset = Dataset(name, "orphan", "nothing makes it any more", None, None)
         if pointer := pointers.get(name):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from headwater.code.contents import Contents
 from headwater.errors import Problem, Refusal
+from headwater.plan.checks import due
 from headwater.plan.fingerprint import logic_of
 from headwater.project.view import View
 from headwater.quoting import listed
-from headwater.store import TRUNK
+from headwater.store import TRUNK, Version
 from headwater.store.branches import Change
 
 
@@ -29,7 +30,9 @@ class Merge:
         self._trunk, self._store, self._only = trunk, trunk.store, only
         self.branch, self.into = branch, trunk.trunk
         self._taken: list[Change] = []
+        self._trunk_has_changed = False  # its code, since a merge base; true wherever git cannot tell
         self._inconsistent: list[str] = []
+        self._check_warnings: list[str] = []
         self._contents = Contents(trunk.store.home)
         self._view_at: Callable[[str], View] = cache(lambda commit: View(trunk.root, trunk.store, ref=commit))
 
@@ -46,6 +49,7 @@ class Merge:
                 self._taken, conflicts = self._compare(changes)
                 problems = [*conflicts, *self._stale_inputs(), *self._missing_files()]
             problems += self._outdated_code()
+            problems = problems or self._failed_checks()
             if problems:
                 raise Refusal.of(problems)
             with store.catalog.transaction():
@@ -111,12 +115,14 @@ class Merge:
         """Data from code that the trunk has changed since git's merge base would undo that change."""
         git = self._trunk.repository
         if not git or not (tip := git.tip(self.into)):
+            self._trunk_has_changed = True
             return []
         base_of = cache(lambda commit: git.merge_base(commit, tip))
         has_changed = cache(lambda base: base is None or git.differs(base, self._trunk.tree.commit))
         problems = []
         for change in self._taken:
             base = base_of(change.commit)
+            self._trunk_has_changed |= has_changed(base)
             if not has_changed(base) or self._made_by(change, self._trunk):
                 continue
             if git.has_branch(self.branch) and self._made_by(change, self._branch_view):
@@ -131,6 +137,47 @@ class Merge:
                 hint = f"`git merge {self.into}` into {self.branch}, then `headwater branch rebase {self.branch}`"
                 problems.append(Problem(message, hint))
         return problems
+
+    def _views_with_checks(self) -> Iterator[View]:
+        """The code that may hold a check which the branch's builds did not try. Git spares us reading the rest."""
+        git = self._trunk.repository
+        reads_others = self._store.versions.any_checked_against_others([each.version for each in self._taken])
+        has_code = git is not None and git.has_branch(self.branch)
+        if self._trunk_has_changed or (reads_others and not has_code):
+            yield self._trunk
+        if git and has_code:
+            commits = {change.commit for change in self._taken}
+            if reads_others or any(not each or git.differs(each, self._branch_view.tree.commit) for each in commits):
+                yield self._branch_view
+
+    def _failed_checks(self) -> list[Problem]:
+        """Try the checks that the versions have not passed, against the data that the trunk is about to have."""
+        store, taken = self._store, {change.dataset: change.version for change in self._taken}
+
+        @cache
+        def lookup(name: str) -> Version | None:
+            if name in taken:
+                return store.versions.get(taken[name])
+            found = store.branches.pointers(TRUNK, [name]) or store.branches.pointers(self.branch, [name])
+            return found[name].version if found else None
+
+        for view in self._views_with_checks() if taken else ():
+            declared = (check for each in view.graph.transforms for check in each.checks if check.dataset in taken)
+            if not (checks := due(declared, lookup)):
+                continue
+            from headwater.project.reading import Reader
+            from headwater.run.checks import try_checks
+
+            findings = try_checks(Reader(view).session, checks, lookup)
+            with store.catalog.transaction():
+                for version, marks in findings.marks:
+                    store.versions.mark(version, marks)
+                    version.checked += marks
+            self._check_warnings += findings.warnings
+            if findings.failures:
+                hint = f"mend the data on {self.branch} and build it there, or change the check on {view.branch}"
+                return [failure._replace(hint=hint) for failure in findings.failures]
+        return []
 
     @cached_property
     def _branch_view(self) -> View:
@@ -155,11 +202,12 @@ class Merge:
         """What the next build on the trunk would undo. It means reading the trunk's code, so it waits to be asked."""
         others = [change.dataset for change in self._taken if not self._made_by(change, self._trunk)]
         if not others:
-            return self._inconsistent
+            return self._inconsistent + self._check_warnings
         return [
             f"{self.into}'s code is not what built {listed(others, 20)}, so the next build on {self.into} would undo"
             f" the merge: merge the code too (`git merge {self.branch}`)",
             *self._inconsistent,
+            *self._check_warnings,
         ]
 
     def as_dict(self) -> dict[str, Any]:

@@ -192,10 +192,20 @@ class Project:
         return reader.table(version)
 
     def query(
-        self, sql: str, *, branch: str | None = None, vars: Variables = None, at: str | datetime | None = None
+        self,
+        sql: str,
+        *,
+        branch: str | None = None,
+        vars: Variables = None,
+        at: str | datetime | None = None,
+        rejected: bool = False,
     ) -> Table:
-        """One SELECT over the datasets, by name, with the project's macros and variables."""
-        return self._reader(branch, vars, at).query(sql)
+        """One SELECT over the datasets, by name, with the project's macros and variables.
+
+        With `rejected`, a dataset whose last build failed a check stands for the version that did.
+        """
+        reader = self._reader(branch, vars, at)
+        return reader.query(sql, reader.rejected() if rejected else None)
 
     def _reader(self, branch: str | None, vars: Variables = None, at: str | datetime | None = None) -> Reader:
         from headwater.project.reading import Reader

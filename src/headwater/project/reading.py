@@ -65,6 +65,12 @@ class Reader:
                 raise Refusal(f"the files of `{name}` are missing or damaged", f"run `headwater build {name}`")
         return versions
 
+    def rejected(self) -> dict[str, Version]:
+        if not (found := self._view.store.versions.rejected(self._view.key)):
+            hint = "one is kept from a failed check until the dataset next builds; leave out --rejected"
+            raise Refusal(f"there is no rejected version on {self._view.branch}", hint)
+        return found
+
     def table(self, version: Version) -> Table:
         return self.session.table(version)
 

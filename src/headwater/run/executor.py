@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from headwater import clock
 from headwater.errors import Refusal, StepError
 from headwater.plan import Plan, Rebuilder
-from headwater.quoting import counted
+from headwater.plan.checks import due
+from headwater.quoting import counted, qualified
 from headwater.run.job import Job
 from headwater.run.publisher import Outcome, Publisher
 from headwater.run.runners import run_step
@@ -96,7 +98,11 @@ class Resources:
 
 class Execution:
     def __init__(self, plan: Plan, rebuilder: Rebuilder, options: Options) -> None:
-        self._plan, self._rebuilder, self._options = plan, rebuilder, options
+        self._plan, self._rebuilder, self._options = (
+            plan,
+            rebuilder,
+            replace(options, atomic=options.atomic or plan.atomic),
+        )
         self._store, self._branch = rebuilder.store, rebuilder.branch
         self.group_id = lease_name("g")
         self.builds: dict[int, Build] = {}
@@ -190,10 +196,46 @@ class Execution:
             except _FileChanged:
                 if rereads == _REREADS:
                     raise
+        if transform.tries:
+            outcome = self._check(transform, outcome, build, attempt)
         rows = sum(version.rows or 0 for version in outcome.versions)
         attempt.log(f"{'reused' if outcome.reused else 'wrote'} {counted(rows, 'row')}: {outcome.reason}")
         self._made.update(zip(transform.outputs, outcome.versions, strict=True))
         return outcome
+
+    def _check(self, transform: Transform, outcome: Outcome, build: int, attempt: Attempt) -> Outcome:
+        own = dict(zip(transform.outputs, outcome.versions, strict=True))
+
+        def lookup(name: str) -> Version | None:
+            return own.get(name) or self._made.get(name) or self._rebuilder.present(name)
+
+        self._publisher.checked.pop(build, None)
+        lacking = due(transform.tries, lookup)
+        if not (checks := [check for check in transform.tries if check in lacking or check.query.always]):
+            return outcome
+        from headwater.run.checks import try_checks
+
+        with self._resources.engine().session() as session, attempt.interruptible(session.interrupt):
+            findings = try_checks(session, checks, lookup)
+        self._publisher.checked[build] = outcome, findings
+        for warning in findings.warnings:
+            attempt.log(f"warning: {warning}", True)
+        if findings.failures:
+            name = findings.rejected[0].dataset
+            table = name if name.replace(".", "_").isidentifier() else qualified(name.split("."))
+            branch = "" if self._branch == TRUNK else f" --branch {shlex.quote(self._branch)}"
+            query = shlex.quote(f"FROM {table}")
+            look = f"nothing was published; see the rows with `headwater query --rejected {query}{branch}`"
+            *others, last = findings.failures
+            error = StepError(*last)
+            error.problems = [*others, last._replace(hint=last.hint or look)]
+            raise error
+        tried = f"tried {counted(len(checks), 'check')}"
+        attempt.log(tried)
+        is_unchanged = all(each is self._rebuilder.present(name) for name, each in own.items())
+        return (
+            outcome._replace(reason=f"{tried} on the present version") if outcome.reused and is_unchanged else outcome
+        )
 
     def _make(self, transform: Transform, inputs: dict[str, Version], build: int, attempt: Attempt) -> Outcome:
         verdict = self._rebuilder.judge(transform, inputs)
@@ -215,6 +257,7 @@ class Execution:
             return Outcome(versions, True, "its source is unchanged")
         for slot, version in enumerate(versions):
             version.recipe, version.fingerprint, version.slot = verdict.recipe, verdict.fingerprint, slot
+            version.checked = []
             version.sources, version.build, version.commit = inputs, build, self._options.commit
             version.created, version.seconds = clock.now(), time.monotonic() - began
         return Outcome([_older_twin(new, present.get(new.dataset)) for new in versions], False, verdict.reason)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from headwater import clock
 from headwater.config.secrets import scrubber
@@ -12,6 +12,9 @@ from headwater.errors import StepError
 from headwater.plan import Rebuilder
 from headwater.run.scheduler import Attempt, Task
 from headwater.store import Build, Status, Version
+
+if TYPE_CHECKING:
+    from headwater.run.checks import Findings
 
 
 class Outcome(NamedTuple):
@@ -35,6 +38,7 @@ class Publisher:
         self._builds, self._listener, self._fail = builds, listener, fail
         self._scrub = scrubber(rebuilder.settings)
         self._together = {id for id, build in builds.items() if atomic and build.kind != "export"}
+        self.checked: dict[int, tuple[Outcome, Findings]] = {}  # by build; each step's thread adds its own
         self._finished: dict[int, Task] = {}
         self._committed: dict[int, Status] = {}
         self._tell(builds.values())
@@ -42,6 +46,8 @@ class Publisher:
     def record(self, tasks: list[Task]) -> None:
         store, changed = self._store, []
         store.files.flush(version for task in tasks if task.status == "SUCCESS" for version in task.result.versions)
+        failed = [task.id for task in tasks if task.status == "FAILED" and task.id in self.checked]
+        store.files.flush(version for id in failed for version in self.checked[id][0].versions)
         with store.catalog.transaction():
             for task in tasks:
                 build, status = self._builds[task.id], task.status
@@ -55,6 +61,8 @@ class Publisher:
                         status = "RUNNING"
                     else:
                         self._publish(build, task.result)
+                elif task.id in failed:
+                    self._keep_rejected(build)
                 if build.status != status:
                     changed.append(self._noted(build, task, status, task.error))
             if self._together and self._together <= self._finished.keys():
@@ -100,7 +108,26 @@ class Publisher:
         for version in task.result.versions:
             if not version.id:
                 self._store.versions.add(version)
+        self._note_checks(build)
         self._finished[build.id] = task
+
+    def _keep_rejected(self, build: Build) -> None:
+        """Stored with no pointer to it: to be looked at, and to be reused if the check is loosened."""
+        outcome, findings = self.checked[build.id]
+        if findings.failures and all(id in self._finished for id in build.depends_on):
+            for version in outcome.versions:
+                if not version.id:
+                    self._store.versions.add(version)
+            for version in (*outcome.versions, *findings.rejected):
+                self._store.versions.reject(self._branch, version)
+            self._note_checks(build)
+
+    def _note_checks(self, build: Build) -> None:
+        if build.id in self.checked:
+            _, findings = self.checked.pop(build.id)
+            build.warnings = list(map(self._scrub, findings.warnings))
+            for version, marks in findings.marks:
+                self._store.versions.mark(version, marks)
 
     def _confirm(self, outcome: Outcome) -> None:
         for version in outcome.versions:
@@ -113,6 +140,7 @@ class Publisher:
     def _publish(self, build: Build, outcome: Outcome) -> None:
         for version in outcome.versions:
             seen = self._seen.get(version.dataset)
+            self._store.versions.forget_rejection(self._branch, version.dataset)
             if seen is None or seen.version.id != version.id:
                 self._store.branches.move(self._branch, version, seen, "reuse" if outcome.reused else "build", build.id)
         build.reused, build.reason = outcome.reused, outcome.reason

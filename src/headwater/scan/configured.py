@@ -9,9 +9,10 @@ from headwater import clock, digests
 from headwater.config import FILE_NAME, Settings
 from headwater.config.settings import Export, Sync
 from headwater.errors import did_you_mean
+from headwater.scan.checks import declared
 from headwater.transforms import Kind, Transform, dataset_of
 
-_NOT_CODE = {"timeout", "retries", "allow_empty", "checks", "warnings"}  # none of these changes a result
+_NOT_CODE = {"timeout", "retries", "allow_empty", "checks", "warn"}  # none of these changes a result
 
 
 def code_of(options: object, *more: object) -> str:
@@ -41,6 +42,7 @@ def find_syncs(settings: Settings) -> list[Transform]:
     found = [_declared("sync", name, dataset_of(name), each, settings) for name, each in settings.syncs.items()]
     for transform in found:
         transform.external = True
+        transform.checks = declared(transform.target, transform.spec.checks, transform.spec.warn)
         transform.always = "asks whether its URL has changed" if transform.spec.url else "reads from a database"
     return found
 

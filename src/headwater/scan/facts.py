@@ -49,6 +49,7 @@ class SqlFacts(TypedDict):
     parts: list[Part]
     macros: NotRequired[dict[str, Macro]]
     directives: NotRequired[dict[str, Any]]
+    checks: NotRequired[list[tuple[str, str, bool, int]]]  # the dataset ("" for the bare query), text, warns, line
     dialect: NotRequired[str]
     untranslated: NotRequired[list[str]]  # functions that DuckDB lacks, unless a macro supplies them
     faults: NotRequired[list[Fault]]

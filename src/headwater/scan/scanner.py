@@ -12,6 +12,7 @@ from headwater.cache import Cache
 from headwater.code.tree import Tree
 from headwater.config import Settings
 from headwater.errors import HeadwaterError, Problem, Refusal
+from headwater.scan.checks import link_checks
 from headwater.scan.configured import find_exports, find_syncs
 from headwater.scan.facts import PythonFacts, SqlFacts
 from headwater.scan.libraries import Libraries
@@ -40,7 +41,8 @@ class _Files:
         self.sql: dict[str, SqlFacts] = {}
         self.python: dict[str, tuple[PythonFacts, bytes]] = {}
         self.dialect = settings.dialect
-        cache = Cache(home, "scan", self._stamp())
+        self.stamp = self._stamp()
+        cache = Cache(home, "scan", self.stamp)
         unparsed: list[tuple[str, str, bytes]] = []
         for file, path in tree.code_files("transforms").items():
             if not file.endswith(".py") and not file.lower().endswith(".sql"):
@@ -124,6 +126,8 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     transforms += find_syncs(settings)
     datasets = {name for transform in transforms for name in transform.outputs}
     linker.link(datasets)
+    if checked := [transform for transform in transforms if transform.checks]:
+        link_checks(checked, linker, datasets, Cache(home, "checks", files.stamp), lambda: files.parser)
     transforms += find_exports(settings, datasets)
     if settings.exports:
         from headwater.scan.destinations import check_destinations

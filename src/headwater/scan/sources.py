@@ -9,6 +9,7 @@ from headwater.code.tree import Tree, is_glob
 from headwater.config import FILE_NAME, Settings, Source
 from headwater.errors import Problem, did_you_mean
 from headwater.formats import FORMATS, split_extension
+from headwater.scan.checks import declared
 from headwater.scan.configured import code_of
 from headwater.scan.naming import name_of
 from headwater.transforms import Transform
@@ -27,6 +28,7 @@ def find_sources(tree: Tree, settings: Settings, libraries: dict[str, str]) -> t
         transform = Transform(path if file == path else f"sources.{name}", "source", file, None, [name], code=code)
         transform.files, transform.spec, transform.libraries = [path], options, libraries
         transform.allow_empty = options.allow_empty or settings.allow_empty
+        transform.checks = declared(name, options.checks, options.warn)
         sources.append(transform)
         return transform
 

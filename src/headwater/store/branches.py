@@ -226,5 +226,6 @@ class Branches:
         self._catalog.rows(f"DELETE {own}", given)
         count = int(self._catalog.value("SELECT changes()"))
         if only is None:
+            self._catalog.rows("DELETE FROM rejections WHERE branch = ?", [branch])
             self._catalog.rows("DELETE FROM branches WHERE name = ?", [branch])
         return count

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from headwater import clock
@@ -36,6 +36,7 @@ class Build:
     finished: float | None = None
     rows: int | None = None
     error: str | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def is_over(self) -> bool:
@@ -117,9 +118,12 @@ class Builds:
 
     def update(self, builds: Iterable[Build]) -> None:
         self._catalog.each(
-            "UPDATE builds SET status = ?, reused = ?, reason = ?, started = ?, finished = ?, rows = ?, error = ?"
-            " WHERE id = ?",
-            [(b.status, b.reused, b.reason, b.started, b.finished, b.rows, b.error, b.id) for b in builds],
+            "UPDATE builds SET status = ?, reused = ?, reason = ?, started = ?, finished = ?, rows = ?, error = ?,"
+            " warnings = ? WHERE id = ?",
+            [
+                (b.status, b.reused, b.reason, b.started, b.finished, b.rows, b.error, json.dumps(b.warnings), b.id)
+                for b in builds
+            ],
         )
 
     def close(self, batch: str, why: str) -> None:
@@ -154,7 +158,7 @@ class Builds:
         conditions = "".join(f" AND {key} = ?" for key in given)
         rows = self._catalog.rows(
             "SELECT b.id, b.batch, g.name, g.started_by, b.target, b.transform, b.kind, b.outputs, b.depends_on,"
-            " b.reason, b.status, b.reused, b.started, b.finished, b.rows, b.error"
+            " b.reason, b.status, b.reused, b.started, b.finished, b.rows, b.error, b.warnings"
             " FROM builds b CROSS JOIN batches g ON g.id = b.batch"
             f" WHERE b.id < ?{conditions} ORDER BY b.id DESC LIMIT ?",
             [before or 1 << 62, *given.values(), limit],
@@ -162,6 +166,7 @@ class Builds:
         builds = [Build(*row) for row in rows]
         for build, row in zip(builds, rows, strict=True):
             build.outputs, build.depends_on, build.reused = json.loads(row[7]), json.loads(row[8]), bool(row[11])
+            build.warnings = json.loads(row[16])
         return builds
 
     def append_log(self, lines: Iterable[tuple[int, int, float, str]]) -> None:

@@ -28,6 +28,10 @@ MIGRATIONS = [
         branch TEXT NOT NULL, dataset TEXT NOT NULL, version INTEGER NOT NULL REFERENCES versions,
         base INTEGER, pinned INTEGER NOT NULL DEFAULT 0, held TEXT, PRIMARY KEY (branch, dataset)
     ) WITHOUT ROWID;
+    CREATE TABLE rejections (
+        branch TEXT NOT NULL, dataset TEXT NOT NULL, version INTEGER NOT NULL REFERENCES versions,
+        PRIMARY KEY (branch, dataset)
+    ) WITHOUT ROWID;
     CREATE TABLE moves (
         id INTEGER PRIMARY KEY, branch TEXT NOT NULL, dataset TEXT NOT NULL, version INTEGER, at REAL NOT NULL,
         cause TEXT NOT NULL, build INTEGER
@@ -42,7 +46,7 @@ MIGRATIONS = [
         id INTEGER PRIMARY KEY AUTOINCREMENT, batch TEXT NOT NULL REFERENCES batches, target TEXT NOT NULL,
         transform TEXT NOT NULL, kind TEXT NOT NULL, outputs TEXT NOT NULL, depends_on TEXT NOT NULL,
         reason TEXT NOT NULL, status TEXT NOT NULL, reused INTEGER NOT NULL DEFAULT 0, started REAL, finished REAL,
-        rows INTEGER, error TEXT, cancel INTEGER NOT NULL DEFAULT 0
+        rows INTEGER, error TEXT, cancel INTEGER NOT NULL DEFAULT 0, warnings TEXT NOT NULL DEFAULT '[]'
     );
     CREATE INDEX builds_by_batch ON builds (batch, cancel);
     CREATE INDEX builds_by_target ON builds (target);

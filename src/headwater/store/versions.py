@@ -64,6 +64,7 @@ FIELDS = (
     "v.id, v.dataset, v.kind, v.digest, v.fingerprint, v.slot, v.rows, v.created, v.seconds, v.build, v.git_commit,"
     " v.parent, v.collected, '[' || v.checked || ',' || v.inputs || ',' || v.body || ']'"
 )
+_MARKS = 500  # a check that reads another dataset leaves a mark for each version of that, so the oldest go
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -119,6 +120,27 @@ class Versions:
 
     def any(self) -> bool:
         return bool(self._catalog.value("SELECT 1 FROM versions LIMIT 1"))
+
+    def mark(self, version: Version, marks: Sequence[str]) -> None:
+        """Record the checks that a version has passed, beside any that another process has recorded."""
+        stored = json.loads(self._catalog.value("SELECT checked FROM versions WHERE id = ?", [version.id]))
+        kept = [*(mark for mark in stored if mark not in marks), *marks][-_MARKS - len(marks) :]
+        self._catalog.rows("UPDATE versions SET checked = ? WHERE id = ?", [_encode(kept), version.id])
+
+    def any_checked_against_others(self, ids: Sequence[int]) -> bool:
+        query = "SELECT 1 FROM versions WHERE id IN (SELECT value FROM json_each(?)) AND instr(checked, '.') LIMIT 1"
+        return bool(self._catalog.value(query, [_encode(ids)]))
+
+    def reject(self, branch: str, version: Version) -> None:
+        self._catalog.rows("INSERT OR REPLACE INTO rejections VALUES (?, ?, ?)", [branch, version.dataset, version.id])
+
+    def forget_rejection(self, branch: str, dataset: str) -> None:
+        self._catalog.rows("DELETE FROM rejections WHERE branch = ? AND dataset = ?", [branch, dataset])
+
+    def rejected(self, branch: str) -> dict[str, Version]:
+        """Of each dataset whose last build on the branch failed a check, the version that did."""
+        found = self.where("id IN (SELECT version FROM rejections WHERE branch = ?)", [branch])
+        return {version.dataset: version for version in found}
 
     def add(self, version: Version) -> None:
         if version.sources is not None:

@@ -11,6 +11,7 @@ from headwater import digests
 from headwater.config import Settings
 from headwater.errors import Problem
 from headwater.quoting import fold
+from headwater.scan import checks
 from headwater.scan.configured import use_connection
 from headwater.scan.facts import Declared, PythonFacts, Unit
 from headwater.scan.libraries import Libraries
@@ -146,6 +147,7 @@ class Modules:
             match each["declares"]:
                 case "Output":
                     transform.outputs.append(dataset_of(each["name"]))
+                    transform.checks += checks.declared(transform.outputs[-1], each["checks"], each["warn"], line)
                 case "Input":
                     transform.inputs.setdefault(dataset_of(each["name"]), line)
                     if each["incremental"]:

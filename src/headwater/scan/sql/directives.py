@@ -41,8 +41,8 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "materialize": (_one("table|view"), "@materialize view"),
     "retries": (_one("[0-9]{1,4}", int), "@retries 2"),
     "timeout": (_timeout, "@timeout 10m"),
-    "check": (_one("(?!)"), "@check unique(id)"),
-    "warn": (_one("(?!)"), "@warn amount > 0"),
+    "check": (_one(".+", str), "@check unique(id)"),
+    "warn": (_one(".+", str), "@warn amount > 0"),
     "incremental": (_incremental, "@incremental append`, `upsert(id, updated_at)` or `partition(day) on orders"),
 }
 
@@ -61,7 +61,9 @@ def read(comments: Iterable[tuple[str, int]]) -> tuple[dict[str, Any], list[Faul
         except (ValueError, HeadwaterError):
             faults.append((f"cannot read `{f'@{word} {rest}'.strip()}`", f"write it like `-- {example}`", line))
             continue
-        if found.setdefault(word, value) != value:
+        if word in ("check", "warn"):
+            found.setdefault("checks", []).append((value, word == "warn", line))
+        elif found.setdefault(word, value) != value:
             faults.append((f"`@{word}` is given twice", "keep one", line))
     return found, faults
 

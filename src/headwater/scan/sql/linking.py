@@ -12,7 +12,7 @@ from headwater.formats import split_extension
 from headwater.scan.facts import Macro, Part, Reads, SqlFacts
 from headwater.scan.libraries import Libraries
 from headwater.scan.naming import name_of
-from headwater.transforms import Incremental, Program, Transform, dataset_of, fill
+from headwater.transforms import Check, Incremental, Program, Transform, dataset_of, fill
 
 
 def dataset_name(parts: list[str]) -> str:
@@ -49,6 +49,9 @@ class Linker:
             outputs,
             allow_empty=self._settings.allow_empty,
         )
+        for name, text, warns, line in facts.get("checks", ()):
+            if name in outputs or (not name and part["query"] and "name" not in part):
+                transform.checks.append(Check(name or outputs[-1], text, warns, line))
         self.transforms.append(transform)
         self._unlinked.append((transform, part, facts))
         return transform
@@ -77,6 +80,10 @@ class Linker:
         for transform, part, facts in self._unlinked:
             self._link(transform, part, facts, datasets)
         self._unlinked = []
+
+    def link_alone(self, query: Transform, part: Part, datasets: Container[str]) -> None:
+        """Fill in what a piece of SQL reads that makes no dataset."""
+        self._link(query, part, {"parts": [part]}, datasets)
 
     def _link(self, transform: Transform, part: Part, facts: SqlFacts, datasets: Container[str]) -> None:
         program: Program = {

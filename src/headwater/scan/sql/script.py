@@ -47,6 +47,8 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
             script = _Script(reader, faults)
             facts = script.read(lexer.tokenize(translated))
             facts["dialect"], facts["untranslated"] = dialect, _unknown_functions(facts, reader)
+        if "checks" in found and not faults:
+            facts["checks"] = [(_owner(each[2], sql, tokens, facts), *each) for each in found.pop("checks")]
         if "incremental" in found and not faults:
             found["incremental"] = _incremental(found["incremental"], facts, script, parser, comments)
     except HeadwaterError as error:
@@ -56,6 +58,35 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
     if found:
         facts["directives"] = found
     return facts
+
+
+def _owner(line: int, sql: str, tokens: list[Token], facts: SqlFacts) -> str:
+    """The output that a check on this line is about: that of the statement which holds it or follows it."""
+    outputs = [name for part in facts["parts"] for name in part.get("created", ())]
+    outputs += [part.get("name", "") for part in facts["parts"] if part["query"]]
+    if len(outputs) == 1:
+        return outputs[0]
+    for statement in lexer.statements(tokens):
+        verb = statement[0].word
+        if sql.count("\n", 0, statement[-1].end) + 1 < line or verb == "drop":
+            continue
+        if verb == "create":
+            if not (head := _head(statement)) or head[0] not in ("table", "view"):
+                continue
+            name = dataset_name(head[2])
+        else:
+            name = _written(statement, 0) if verb in _WRITES else ""
+        if name in outputs:
+            return name
+        break
+    raise HeadwaterError("this check belongs to no dataset", "put it above the statement that makes one", line=line)
+
+
+def _written(tokens: list[Token], at: int) -> str:
+    """The table of the INSERT, UPDATE or DELETE at `at`."""
+    before = {"insert": "into", "delete": "from"}.get(tokens[at].word, tokens[at].word)
+    start = next(i for i in range(at, len(tokens)) if tokens[i].word == before) + 1
+    return dataset_name(lexer.dotted_name(tokens, start)[0])
 
 
 def _incremental(
@@ -241,10 +272,7 @@ class _Script:
             self._tables[name] = parts, True
 
     def _write(self, tokens: list[Token], at: int) -> None:
-        verb = tokens[at].word
-        before = {"insert": "into", "delete": "from"}.get(verb, verb)
-        start = next(i for i in range(at, len(tokens)) if tokens[i].word == before) + 1
-        name = dataset_name(lexer.dotted_name(tokens, start)[0])
+        verb, name = tokens[at].word, _written(tokens, at)
         if name not in self._tables:
             raise HeadwaterError(
                 f"{verb.upper()} writes to `{name}`, which this file does not create",
