@@ -70,6 +70,22 @@ def test_what_a_view_could_change_is_stored(ws, sql, reason):
     assert (mid.chosen, reason in mid.reason) == ("table", True), mid.reason
 
 
+def test_a_view_answers_for_its_slow_readers_only_if_it_was_edited(ws):
+    ws.settings('[materialize]\nmid = "view"')
+    ws.sql(mid="FROM raw", one=TOTAL, two=TOTAL)
+    slow = Figures(60, 10, 1000, COLUMNS, frozenset({"mid"}))
+    assert choices(ws, slow)["mid"].chosen == "view"
+    assert choices(ws, slow, mid=Figures(1, 6e6, 70e6, COLUMNS, edited=True))["mid"].chosen == "table"
+
+
+def test_a_check_counts_as_a_run_of_the_view(ws):
+    slow = Figures(60, 6e6, 70e6, COLUMNS)
+    ws.sql(mid="FROM raw", one=TOTAL)
+    assert choices(ws, mid=slow)["mid"].chosen == "view"
+    ws.sql(mid="-- @check not_null(a)\nFROM raw")
+    assert choices(ws, mid=slow)["mid"].chosen == "table"
+
+
 def test_a_sum_of_floats_is_stored(ws):
     ws.sql(mid="SELECT sum(a) AS a FROM raw GROUP BY b", one=TOTAL)
     assert "floating-point" in choices(ws, mid=Figures(1, 6e6, 70e6, {"a": "DOUBLE"}))["mid"].reason

@@ -34,6 +34,7 @@ class Figures:
     bytes: float
     columns: Mapping[str, str]  # folded name -> type
     inlined: frozenset[str] = frozenset()  # the views whose SQL ran within `seconds`
+    edited: bool = False  # it has since become a view, and then its SQL changed
 
 
 class Work(NamedTuple):
@@ -59,6 +60,12 @@ class Costs:
             work = self.work(transform, ran.inlined, {})
             price = work.fixed + work.prunable + self.write(transform)
             self._surplus[transform] = max(ran.seconds - _NOISE * price, 0)
+        for view in (each for each, ran in timed.items() if ran.edited):  # answers for what all its readers lose
+            readers = [each for each, ran in timed.items() if view.target in ran.inlined and not each.is_view]
+            shared = min((self._surplus[each] for each in readers), default=0)
+            self._surplus[view] += shared
+            for reader in readers:
+                self._surplus[reader] -= shared
 
     def write(self, transform: Transform) -> float:
         sizes = [self._figures[name] for name in transform.outputs]
@@ -68,10 +75,11 @@ class Costs:
         """The seconds of one step. `known` keeps what was worked out for the same `views`."""
         if transform not in self._shapes:
             return self._figures[transform.target].seconds if transform.outputs else 0
-        if transform.target in views:
+        if transform.target in views and not transform.checks:
             return 0
         work = self.work(transform, views, {} if known is None else known)
-        return work.fixed + work.prunable + self.write(transform)
+        written = 0 if transform.target in views else self.write(transform)  # a view still runs for its checks
+        return work.fixed + work.prunable + written
 
     def total(self, views: Set[str]) -> float:
         known: dict[Transform, Work] = {}

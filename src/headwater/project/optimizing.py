@@ -91,12 +91,14 @@ def _figures(view: View, present: dict[str, Version]) -> dict[str, Figures]:
     stored = {version.dataset: version for version in view.store.versions.where(last)}
     figures: dict[str, Figures] = {}
     for name in (name for each in view.graph.ordered(view.graph.transforms) for name in each.outputs):
-        version, growth = present.get(name), 1.0
+        version, growth, edited = present.get(name), 1.0, False
         if version and version.kind == "view" and (version := stored.get(name)):
             sizes = [(v.rows, figures[v.dataset].rows) for v in beneath(version) if v.rows and v.dataset in figures]
             growth = sum(now for _, now in sizes) / sum(then for then, _ in sizes) if sizes else 1.0
+            first = view.store.versions.where("dataset = ? AND id > ? ORDER BY id LIMIT 1", [name, version.id])
+            edited = any(each.recipe["code"] != present[name].recipe["code"] for each in first)
         if version:
-            columns = {fold(column[0]): column[1] for column in version.columns}
+            columns = {fold(column[0]): column[1] for column in present[name].columns}
             seconds, rows, size = (growth * each for each in (version.seconds, version.rows or 0, version.bytes))
-            figures[name] = Figures(seconds, rows, size, columns, inlined(version))
+            figures[name] = Figures(seconds, rows, size, columns, inlined(version), edited)
     return figures
