@@ -222,3 +222,41 @@ def test_no_op_build_imports_nothing_heavy(shop):
     shop.build()
     code = "import sys, headwater; headwater.Project().build(); print({'duckdb', 'sqlglot'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=shop.root, text=True) == "set()\n"
+
+
+def test_merge_leaves_an_unchanged_trunk_unread(shop):
+    shop.sql(a="-- @check id > 0\nFROM orders")
+    shop.commit()
+    shop.build()
+    shop.git("checkout", "-qb", "x")
+    shop.sql(a="-- @check id > 0\nFROM orders WHERE id > 1")
+    shop.commit()
+    shop.build()
+    merge = shop.project.branches.merge("x")
+    assert merge.merged == ["a"]
+    assert "scan" not in vars(merge._trunk)
+
+
+def test_layout_and_level_do_not_make_a_new_check(shop):
+    shop.sql(a="-- @warn id is not null\n-- @warn id > 1\nFROM orders")
+    shop.build()
+    shop.sql(a="-- @check id  IS NOT NULL -- why\n-- @warn id>1\nFROM orders")
+    assert shop.plan() == {}
+    shop.sql(a="-- @check id > 1\nFROM orders")
+    assert "1 bad row" in shop.failure()
+
+
+def test_checks_in_a_script_with_views_and_in_a_dialect(shop):
+    shop.sql(
+        s="""
+        -- @check references(id, v.id)
+        DROP TABLE IF EXISTS x;
+        CREATE TABLE x AS FROM customers;
+        CREATE VIEW v AS
+        -- @check (SELECT count(*) FROM v) = 3 AND v.id > 0
+        FROM orders;
+        """,
+        d="-- @dialect postgres\n-- @check unique(id + 1, amount)\nSELECT * FROM orders",
+    )
+    shop.build()
+    assert [[each["state"] for each in shop.project.show(name).checks] for name in "xvd"] == [["passed"]] * 3

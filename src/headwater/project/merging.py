@@ -147,7 +147,8 @@ class Merge:
             yield self._trunk
         if git and has_code:
             commits = {change.commit for change in self._taken}
-            if reads_others or any(not each or git.differs(each, self._branch_view.tree.commit) for each in commits):
+            tip = self._branch_view.tree.commit  # None for the working tree, which may have changed since any build
+            if reads_others or tip is None or any(not each or git.differs(each, tip) for each in commits):
                 yield self._branch_view
 
     def _failed_checks(self) -> list[Problem]:

@@ -48,7 +48,9 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
             facts = script.read(lexer.tokenize(translated))
             facts["dialect"], facts["untranslated"] = dialect, _unknown_functions(facts, reader)
         if "checks" in found and not faults:
-            facts["checks"] = [(_owner(each[2], sql, tokens, facts), *each) for each in found.pop("checks")]
+            facts["checks"] = [
+                (_owner(line, sql, tokens, facts), text, warns, line) for text, warns, line in found.pop("checks")
+            ]
         if "incremental" in found and not faults:
             found["incremental"] = _incremental(found["incremental"], facts, script, parser, comments)
     except HeadwaterError as error:
