@@ -1,5 +1,8 @@
 """A source that gains files loads only those, and holds what a load from nothing would."""
 
+import sqlite3
+from contextlib import closing
+
 import duckdb
 import openpyxl
 import pytest
@@ -109,3 +112,18 @@ def test_small_files_are_joined_in_order(tmp_path):
         assert ws.build() == {"t"}
     assert len(version(ws).files) <= 4
     assert ws.rows("t") == [(n,) for n in range(30)]
+
+
+def test_a_cursor_sync_that_gained_rows_drives_an_append(tmp_path):
+    ws = Workspace(tmp_path)
+    ws.settings('[connections.c]\nurl = "sqlite:///app.db"\n[syncs.t]\nconnection = "c"\ntable = "t"\ncursor = "id"')
+    ws.sql(doubled="-- @incremental append\nSELECT id * 2 AS n FROM t")
+    with closing(sqlite3.connect(tmp_path / "app.db", isolation_level=None)) as database:
+        database.executescript("CREATE TABLE t (id INTEGER); INSERT INTO t VALUES (1), (2)")
+        ws.build()
+        before = version(ws)
+        database.execute("INSERT INTO t VALUES (3)")
+    reasons = {build.target_id: build.reason for build in ws.project.build().builds}
+    assert version(ws).parent == before.id
+    assert "incremental on 1 new row of `t`" in reasons["doubled"]
+    assert ws.rows("doubled") == [(2,), (4,), (6,)]

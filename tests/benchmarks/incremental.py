@@ -13,7 +13,7 @@ CHAIN = {
         SELECT id, day, shop, lower(trim(label)) AS label, round(amount, 2) AS amount FROM events WHERE amount > 0
     """,
     "located": """
-        -- @incremental append
+        -- @incremental append on cleaned
         SELECT cleaned.*, shops.region FROM cleaned JOIN shops USING (shop)
     """,
     "daily": """

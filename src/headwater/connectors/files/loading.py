@@ -77,8 +77,8 @@ def _load(
     if kind == "parquet":
         parts = columnar.parts(cursor, {file.name: file.path for file in unpacked})
         if earlier:
-            names = dict.fromkeys(name for part in parts for name, _ in part.columns)
-            evidence.admit(names, [column[0] for column in earlier])
+            labels = dict.fromkeys(name for part in parts for name, _ in part.columns)
+            evidence.admit(labels, [column[0] for column in earlier])
         wanted = [(column[0], column[1]) for column in earlier] or parts[0].columns
         if not options.types and not options.nulls and all(part.columns == wanted for part in parts):
             same: Columns = [list(column) for column in wanted]
