@@ -260,3 +260,17 @@ def test_checks_in_a_script_with_views_and_in_a_dialect(shop):
     )
     shop.build()
     assert [[each["state"] for each in shop.project.show(name).checks] for name in "xvd"] == [["passed"]] * 3
+
+
+def test_propagate_tries_references_without_rebuilding_their_dataset(shop):
+    shop.sql(a="-- @check references(customer, z.id)\nFROM orders", z="FROM customers")
+    shop.build()
+    shop.sql(a="-- @check references(customer, z.id)\nFROM orders LIMIT 0")
+    shop.csv(customers="id\n2\n")
+    builds = shop.project.propagate("customers", check=False).builds
+    assert {build.target_id: build.status for build in builds} == {
+        "customers": "SUCCESS",
+        "z": "SUCCESS",
+        "a": "FAILED",
+    }
+    assert len(shop.rows("a")) == 3

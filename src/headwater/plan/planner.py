@@ -47,7 +47,7 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
     """Raises a Refusal where the build cannot start. `loose_problems` are those of files that make no dataset."""
     graph = rebuilder.graph
     selection = select(graph, request, lambda name: rebuilder.present(name) is not None, rebuilder.tree.root)
-    transforms = graph.ordered({*selection.wanted, *selection.implied})
+    transforms = graph.ordered({*selection.wanted, *selection.implied, *selection.only_checked})
     problems = [problem for each in transforms for problem in each.problems]
     if not request.targets and request.root is None:
         problems += loose_problems
@@ -55,7 +55,7 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
         raise Refusal.of(sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0)))
     rebuilder.named = set(selection.named if request.by_name else ())
     rebuilder.forced = set(selection.wanted) if request.force or request.full_refresh else set()
-    rebuilder.request = request
+    rebuilder.request, rebuilder.only_checked = request, set(selection.only_checked)
 
     plan = Plan(branch)
     verdicts = foresee(rebuilder, transforms)

@@ -52,6 +52,7 @@ class Rebuilder:
         self._rewritten: dict[str, str] = {}  # the datasets that are foreseen to change other than by new rows
         self.named: set[Transform] = set()
         self.forced: set[Transform] = set()
+        self.only_checked: set[Transform] = set()
 
     def present(self, dataset: str) -> Version | None:
         """The version that the branch has, if its files are all there."""
@@ -185,6 +186,8 @@ class Rebuilder:
 
     def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:
         """The rules by which a step keeps the version that it has, fresh or not."""
+        if transform in self.only_checked:
+            return Verdict("skip", "kept", present)
         asked = transform in self.named
         for name in transform.outputs:
             pointer = self.pointers[name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from headwater.code.tree import is_glob
@@ -32,6 +32,7 @@ class Selection:
     implied: list[Transform]  # what must be brought up to date for those to read it
     named: list[Transform]
     taken_as_is: set[str]  # the inputs whose producers are left out
+    only_checked: list[Transform] = field(default_factory=list)  # their checks read what is built; they do not run
 
 
 def select(graph: Graph, request: Request, is_built: Callable[[str], bool], root_folder: str) -> Selection:
@@ -87,7 +88,15 @@ def _downstream(graph: Graph, root: str, is_built: Callable[[str], bool]) -> Sel
     if producer in implied and not _is_live(producer):
         hint = f"propagate does not run the root's own producer: `headwater build {root}` first"
         raise Refusal(f"the root `{root}` was never built", hint)
-    return Selection(wanted, implied, [], outside - {root})
+    chosen = {producer, *wanted, *implied}
+    made = {root, *(name for each in wanted for name in each.outputs)}
+    only_checked = [
+        each
+        for each in graph.transforms
+        if made.intersection(each.awaits) and each not in chosen and not each.problems
+        if all(name in made or is_built(name) for name in (*each.outputs, *each.inputs, *each.awaits))
+    ]
+    return Selection(wanted, implied, [], outside - {root}, only_checked)
 
 
 def _side_inputs(
