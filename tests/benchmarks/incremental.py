@@ -50,11 +50,12 @@ def refresh(rows, kind):
         return kind, f"{rows:,}", f"{forced:.2f} s", f"{quick:.2f} s", f"{forced / quick:.1f}"
 
 
-def read(ws):
-    project = ws.project
+def read_times(*workspaces):
+    """In turns, so that other load on the machine weighs on each alike."""
     query = "SELECT count(*), sum(id), max(label) FROM cleaned"
-    times = [seconds(lambda: project.query(query).duckdb().fetchall()) for _ in range(21)]
-    return statistics.median(times), ws.query(query)
+    assert len({tuple(ws.query(query)) for ws in workspaces}) == 1
+    rounds = [[seconds(lambda ws=ws: ws.query(query)) for ws in workspaces] for _ in range(21)]
+    return map(statistics.median, zip(*rounds, strict=True))
 
 
 def appends(count, rows):
@@ -67,8 +68,7 @@ def appends(count, rows):
                 add_day(ws, day, rows, "parquet")
             grown.build()
         fresh.build()
-        (after, answer), (anew, expected) = read(grown), read(fresh)
-        assert answer == expected
+        after, anew = read_times(grown, fresh)
         files = next(len(each.version.files) for each in grown.project.ls() if each.name == "cleaned")
         catalog = sum(path.stat().st_size for path in grown.root.glob(".headwater/catalog*"))
         times = f"{after * 1000:.1f} ms", f"{anew * 1000:.1f} ms", f"{after / anew:.2f}"
