@@ -73,7 +73,6 @@ class _Table:
                 raise Unlike(f"the column `{fresh[0]}` is new")
             self._labels = {fold(label): label for label in known}
         evidence.found |= {"labels": list(self._labels.values()), "named": sorted(self._named)}
-        self._is_addition = bool(known)  # then every value counts, as it may bear on the earlier rows
         self._types = declared_types(cursor, options, self._labels.values(), layouts[0].name)
         separators = dict.fromkeys(layout.separator for layout in layouts)
         self._groups = [self._texts([each for each in layouts if each.separator == mark]) for mark in separators]
@@ -113,7 +112,7 @@ class _Table:
         """One pass where the first rows settle every column and the rest agree; otherwise a pass to judge first."""
         is_small = len(self._layouts) == 1 and self._layouts[0].is_small
         is_guarded = set(self._types.values()) <= {"VARCHAR"}  # a declared type does not check its reading
-        for first in [_FIRST_ROWS, None] if is_guarded and not is_small and not self._is_addition else [None]:
+        for first in [_FIRST_ROWS, None] if is_guarded and not is_small else [None]:
             try:
                 self._judge.decide(self._groups, first)
                 return write(" UNION ALL ".join(map(self._select, self._groups)))

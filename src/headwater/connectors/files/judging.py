@@ -14,6 +14,7 @@ from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading
 from headwater.errors import StepError
 from headwater.quoting import literal
 
+_WHOLE, _SHORT = "-?(?:0|[1-9][0-9]{0,13})", "-?(?:0|[1-9][0-9]{0,6})(?:[.][0-9]{1,6})?"
 MISFIT = "a value does not fit its column"
 
 
@@ -91,6 +92,12 @@ class Judge:
         columns = range(len(group.labels))
         items = ", ".join(f"{self._present(at)} AS v{at}, c{at}" for at in columns)
         rows = f"(SELECT {items} FROM {self._rows(group, first)})"
+        # Most values are plain numbers, which one cheap test settles for all the readings that accept them.
+        flags = (
+            f"regexp_full_match(v{at}, '{_WHOLE}') AS w{at}, regexp_full_match(v{at}, '{_SHORT}') AS s{at}"
+            for at in columns
+        )
+        flagged = f"(SELECT *, {', '.join(flags)} FROM {rows})"
         possible = [self._possible(values) for values in group.samples]
         if blank := [at for at in columns if len(possible[at]) == len(self.readings)]:  # find a value to go by
             found = self._cursor.execute(f"SELECT {', '.join(f'min(v{at})' for at in blank)} FROM {rows}").fetchall()[0]
@@ -101,8 +108,12 @@ class Judge:
             tests += [f"count(v{at})", f"count(c{at})"]
             for each in possible[at]:
                 witness = f"bool_or(regexp_matches(v{at}, {literal(each.witness)}))" if each.witness else "true"
-                tests += [f"bool_and({each.fits(f'v{at}')}) FILTER (v{at} IS NOT NULL)", witness]
-        answers = iter(self._cursor.execute(f"SELECT {', '.join(tests)} FROM {rows}").fetchall()[0])
+                fit = each.fits(f"v{at}")
+                if each.type in ("BIGINT", "DOUBLE", "DECIMAL(38,18)"):
+                    short = each.type != "BIGINT" and each.convention == "."
+                    fit = f"CASE WHEN {'s' if short else 'w'}{at} THEN true ELSE {fit} END"
+                tests += [f"bool_and({fit}) FILTER (v{at} IS NOT NULL)", witness]
+        answers = iter(self._cursor.execute(f"SELECT {', '.join(tests)} FROM {flagged}").fetchall()[0])
         group.fitting, group.seen = [], []
         for at in columns:
             values, cells = next(answers), next(answers)
