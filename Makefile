@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bench clean
 
 demo: $(VENV)/.installed  ## Build the example project in build/demo
 	rm -rf build/demo
@@ -17,6 +17,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed-dev  ## Takes about an hour; see docs/performance.md
+	PATH="$(BIN):$$PATH" tests/benchmarks/install-peers build/peers
+	$(BIN)/python tests/benchmarks/race.py build/peers
+	for name in everything limits branches incremental optimize csv_load postgres_sync; do \
+		$(BIN)/python tests/benchmarks/$$name.py || exit 1; \
+	done
 
 clean:
 	rm -rf $(VENV) build dist

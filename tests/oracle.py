@@ -49,6 +49,17 @@ SHAPES = {
     ),
     "python": Shape("SELECT k, v + {helper} + {n} AS v FROM {a}", PYTHON.replace("OPTIONS", "")),
     "fail": Shape("SELECT k, error('on purpose')::BIGINT AS v FROM (SELECT count(*) AS k FROM {a})"),
+    "extra": Shape("SELECT k, v, {comment} AS w FROM {a}"),
+    "star": Shape("FROM {a}"),
+    "capture": Shape(
+        "SELECT k, v FROM (SELECT k, v, 0 AS zero FROM (SELECT *, 0 AS w FROM (FROM {a}) ORDER BY w, k, v))"
+    ),
+    "whole row": Shape("SELECT k, (hash(r) % 9)::BIGINT AS v FROM {a} AS r"),
+    "columns": Shape("SELECT k, list_sum(list_value(*COLUMNS(*)))::BIGINT AS v FROM {a}"),
+    "natural": Shape("SELECT k, v FROM {a} NATURAL JOIN (SELECT DISTINCT k, 0 AS w FROM s1) ORDER BY ALL"),
+    "python columns": Shape(
+        "SELECT k, v + {helper} + {n} AS v FROM {a}", PYTHON.replace("OPTIONS", 'columns=["k", "v"]')
+    ),
     "view": Shape("SELECT k, bump(v) * $factor AS v FROM {a}", directive="@materialize view"),
     "checked": Shape(
         "SELECT k, v FROM {a}", directive="@check v % 10 <> 9 - {limit}", must_hold="v % 10 <> 9 - {limit}"
@@ -62,6 +73,7 @@ SHAPES = {
 FAMILIES = {
     # Row order is compared here, and an incremental step may change it.
     "plain": ["add", "filter", "total", "join", "number", "variable", "macro", "file", "script", "python"],
+    "columns": ["add", "extra", "star", "star", "capture", "whole row", "columns", "natural", "python columns"],
     "growing": ["append", "append", "append join", "upsert", "partition", "python append", "view", "checked", "total"],
 }
 
@@ -130,7 +142,14 @@ class Model:
         files = self.sources[random.choice(SOURCES)]
         file = random.choice(sorted(files))
         usual = ["transform", "transform", "rewrite", "reverse", "delete", "branch", *self.knobs]
-        match random.choice(usual + {"plain": ["file"], "growing": ["arrive"] * 10 + ["take away"]}[self.family]):
+        special = {
+            "plain": ["file"],
+            "growing": ["arrive"] * 10 + ["take away"],
+            "columns": ["one cell", "comment"] * 5,
+        }
+        match random.choice(usual + special[self.family]):
+            case "one cell":
+                files[file] = [(*files[file][0][:2], random.randrange(3)), *files[file][1:]]
             case "transform":
                 self.set_transform(random, random.randrange(9), random.choice([*FAMILIES[self.family], "fail"]))
             case "rewrite":

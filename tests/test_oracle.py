@@ -8,7 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from headwater.plan import rebuilder
+from headwater.plan import columns, rebuilder
 from headwater.store.versions import Versions
 
 STORIES = int(os.environ.get("STORIES", 8))
@@ -27,7 +27,10 @@ def tell_stories(family, count):
     return reasons
 
 
-@pytest.mark.parametrize(("family", "shortcut"), [("plain", "reuses a version"), ("growing", "incremental on")])
+@pytest.mark.parametrize(
+    ("family", "shortcut"),
+    [("plain", "reuses a version"), ("growing", "incremental on"), ("columns", "the columns that it reads")],
+)
 def test_the_data_equals_a_build_from_nothing(family, shortcut):
     assert any(shortcut in reason for reason in tell_stories(family, STORIES))
 
@@ -48,3 +51,9 @@ def test_the_oracle_catches_a_planner_that_takes_a_rewrite_for_new_rows(monkeypa
     monkeypatch.setattr(Versions, "rows_inherited", lambda self, version, digest: max(version.rows or 0, 1) - 1)
     with pytest.raises(AssertionError, match=DIFFERS):
         tell_stories("growing", 40)
+
+
+def test_the_oracle_catches_a_planner_that_overlooks_a_column(monkeypatch):
+    monkeypatch.setattr(columns, "_read", lambda use, old, new: ["k", "v"])
+    with pytest.raises(AssertionError, match=DIFFERS):
+        tell_stories("columns", 40)

@@ -33,10 +33,20 @@ class Input(Declaration):
     """A dataset that the transform reads. The function gets a `Table`.
 
     With `incremental`, it holds only the rows added since the last run, and what the function writes is appended.
+    With `columns`, it holds only those, and a change in any other does not make the transform run.
     """
 
     _: KW_ONLY
     incremental: bool = False
+    columns: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = self.columns
+        if names is not None and not (
+            isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)
+        ):
+            raise Refusal(f"`columns` is a list of names, and cannot be {names!r}", 'write columns=["id", "amount"]')
 
 
 @dataclass(frozen=True)
@@ -137,7 +147,7 @@ def _for_test(declaration: Declaration, value: Any) -> Any:
     if isinstance(declaration, Input) and not hasattr(value, "duckdb"):
         import duckdb
 
-        return Table(lambda: as_relation(value, duckdb.default_connection()))
+        return Table(lambda: as_relation(value, duckdb.default_connection())).only(declaration.columns)
     return value
 
 

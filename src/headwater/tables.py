@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from headwater.errors import StepError, require
-from headwater.quoting import fold
+from headwater.quoting import fold, identifier
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -32,6 +32,9 @@ class Table:
 
     def duckdb(self) -> duckdb.DuckDBPyRelation:
         return self._relation()
+
+    def only(self, columns: Sequence[str] | None) -> Table:
+        return Table(lambda: self.duckdb().project(", ".join(map(identifier, columns)))) if columns else self
 
     def arrow(self) -> Any:
         require("pyarrow", "pyarrow")

@@ -14,6 +14,11 @@ Template = list[Any]
 """Text with holes. Each piece is a string, `{"var": name}`, or `{"files": [Template, ...]}` for a reader's paths."""
 
 
+ColumnUse = tuple[list[str], list[str] | None]
+"""The names that a step may read of one input; and if it also reads all else, those that it leaves out."""
+MUST_EXIST = "\0"  # before a name that is not read, but must be there, as in EXCLUDE
+
+
 class Statement(TypedDict):
     text: Template
     line: int | None  # where it starts in the user's file; unknown once translated from a dialect
@@ -89,6 +94,7 @@ class Transform:
     allow_empty: bool = False
     always: str | None = None  # why it can never be passed over as fresh
     external: bool = False  # all that it reads lies outside the project
+    columns: dict[str, ColumnUse] = field(default_factory=dict)  # by input; of one that is not here it reads all
     incremental: Incremental | None = None
     is_view: bool = False
     can_be_view: bool = False  # the settings may choose, as its own code does not

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -57,12 +58,13 @@ def plan(targets: tuple[str, ...], as_json: bool, base: str | None, form: str, *
 
 @click.command()
 @options.together(_targets, _how)
-def build(targets: tuple[str, ...], as_json: bool, **given: Any) -> None:
+@click.option("--trace", type=click.File("w", lazy=False), metavar="FILE", help="Write a Chrome trace of the batch.")
+def build(targets: tuple[str, ...], as_json: bool, trace: IO[str] | None, **given: Any) -> None:
     """Build the targets after their upstream; everything, if none is named.
 
     A target is a dataset's name, a glob of names, or the path of a transform's file or folder.
     """
-    follow(lambda **listeners: project().build(targets, **given, **listeners), as_json)
+    follow(lambda **listeners: project().build(targets, **given, **listeners), as_json, trace)
 
 
 @click.command()
@@ -88,7 +90,7 @@ def _show_plan(made: Plan, as_json: bool) -> None:
     return say(f"{todo} on {made.branch}; {made.up_to_date:,} up to date")
 
 
-def follow(start: Callable[..., Batch], as_json: bool) -> None:
+def follow(start: Callable[..., Batch], as_json: bool, trace: IO[str] | None = None) -> None:
     """Run a batch, with its progress on standard error, and exit by its result."""
     from headwater.cli.progress import Progress
 
@@ -99,6 +101,8 @@ def follow(start: Callable[..., Batch], as_json: bool) -> None:
             on_change=progress.on_change,
             on_queue=lambda busy: tell("waiting", busy.problem.message),
         )
+    if trace:
+        json.dump(batch.trace(), trace)
     if as_json:
         show_json(batch)
     else:

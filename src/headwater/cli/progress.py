@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from headwater.plan import Plan
     from headwater.project import Batch
     from headwater.store import Build
+
+
+_LONG_SECONDS = 2
+_MOST_STEPS = 8
 
 
 def outcome(build: Build) -> str:
@@ -96,4 +101,14 @@ class Progress:
             return f"nothing to do on {batch.branch}; {batch.up_to_date:,} up to date"
         counts = Counter(map(outcome, batch.builds)) + Counter({"up to date": batch.up_to_date})
         words = ", ".join(f"{count:,} {word}" for word, count in counts.items())
-        return f"{words} on {batch.branch} in {clock.spoken(time.monotonic() - self._began)} (batch {batch.group_id})"
+        took = time.monotonic() - self._began
+        summary = f"{words} on {batch.branch} in {clock.spoken(took)} (batch {batch.group_id})"
+        return summary if took < _LONG_SECONDS else f"{summary}\n{critical_path(batch.critical_path)}"
+
+
+def critical_path(path: list[Build]) -> str:
+    """A long path shows its slowest steps, in order."""
+    slowest = {each.id for each in sorted(path, key=lambda each: -(each.seconds or 0))[:_MOST_STEPS]}
+    steps = [f"{each.target_id} {clock.spoken(each.seconds or 0)}" if each.id in slowest else "..." for each in path]
+    total = clock.spoken(sum(each.seconds or 0 for each in path))
+    return f"critical path, {total}: {' -> '.join(step for step, _ in groupby(steps))}"

@@ -11,6 +11,7 @@ from headwater.code.tree import Tree
 from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.graph import Graph
+from headwater.plan.columns import Comparison, comparisons
 from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of, variables_of
 from headwater.plan.increments import InFull, added_rows, new_files
 from headwater.plan.selection import Request
@@ -36,6 +37,7 @@ class Verdict:
     new_files: list[str] | None = None  # of a source that has only gained these
     seen_rows: dict[str, int] | None = None  # of each driver, where the step can run on the rest alone
     verify: bool = False
+    comparisons: list[Comparison] | None = None  # if all of these agree, the present outputs are right after all
 
 
 class Rebuilder:
@@ -92,6 +94,13 @@ class Rebuilder:
             verdict.reason = "to be verified" if verdict.action == "skip" else verdict.reason
             verdict.action = "maybe" if verdict.action == "maybe" else "run"
         if verdict.action in ("run", "maybe"):
+            if present and transform.inputs and not (transform.always or verdict.verify or transform in self.forced):
+                verdict.comparisons = comparisons(transform, present, verdict.recipe, inputs, self.store)
+            if verdict.comparisons and foresee:
+                verdict.action, verdict.reason = (
+                    "maybe",
+                    f"may run: {verdict.reason}, perhaps not in the columns that it reads",
+                )
             self._consider_increment(transform, verdict, present, inputs)
         return verdict
 

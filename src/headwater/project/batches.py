@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from headwater import clock
 from headwater.errors import BuildFailed, Refusal
+from headwater.project import tracing
 from headwater.quoting import listed
 from headwater.store import Build, Store
 from headwater.store.builds import LogLine
@@ -51,6 +52,13 @@ class Batch:
     @property
     def ok(self) -> bool:
         return all(build.status == "SUCCESS" for build in self.builds)
+
+    @property
+    def critical_path(self) -> list[Build]:
+        return tracing.critical_path(self.builds)
+
+    def trace(self) -> dict[str, Any]:
+        return tracing.chrome_trace(self.builds)
 
     def wait(self, check: bool = True) -> Batch:
         """Follow the batch to its end. With `check`, raise BuildFailed unless every build succeeded."""

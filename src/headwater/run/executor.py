@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from headwater import clock
@@ -16,7 +16,7 @@ from headwater.errors import Refusal, StepError
 from headwater.plan import Plan, Rebuilder
 from headwater.plan.checks import due
 from headwater.quoting import counted, qualified
-from headwater.run.job import Job
+from headwater.run.job import Job, renewed
 from headwater.run.publisher import Outcome, Publisher
 from headwater.run.runners import run_step
 from headwater.run.scheduler import Attempt, Scheduler, Task
@@ -25,6 +25,7 @@ from headwater.store.leases import lease_name
 from headwater.transforms import Transform
 
 if TYPE_CHECKING:
+    from headwater.run.comparing import Comparer
     from headwater.run.engine import Engine
     from headwater.run.python import Workers
 
@@ -72,6 +73,12 @@ class Resources:
 
                 self._engine = Engine(self.store, self.settings, self.scratch)
             return self._engine
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        from headwater.run.comparing import Comparer
+
+        return Comparer()
 
     def workers(self) -> Workers:
         with self._lock:
@@ -249,7 +256,10 @@ class Execution:
         present = {name: version for name in transform.outputs if (version := self._rebuilder.present(name))}
         job, began = Job(transform, inputs, verdict, present, attempt, self._resources), time.monotonic()
         try:
-            versions: list[Version] = run_step(job)
+            if is_unaffected := self._is_unaffected(job):
+                versions = [replace(renewed(version), details=version.details) for version in present.values()]
+            else:
+                versions = run_step(job)
         finally:  # also after an error, which a half-written file may have caused
             files = verdict.recipe["files"]
             self._resources.confirm({path: files[n] for found in verdict.matches.values() for n, path in found.items()})
@@ -260,7 +270,23 @@ class Execution:
             version.checked = []
             version.sources, version.build, version.commit = inputs, build, self._options.commit
             version.created, version.seconds = clock.now(), time.monotonic() - began
+        if is_unaffected:
+            for version, before in zip(versions, present.values(), strict=True):
+                version.seconds, version.checked = before.seconds, list(before.checked)
+            return Outcome(versions, True, "the columns that it reads are as they were")
         return Outcome([_older_twin(new, present.get(new.dataset)) for new in versions], False, verdict.reason)
+
+    def _is_unaffected(self, job: Job) -> bool:
+        if not job.verdict.comparisons:
+            return False
+
+        def saving() -> float:
+            spared = self._rebuilder.graph.walk([job.transform], "downstream")
+            pointers = (self._rebuilder.pointers.get(each.target) for each in spared)
+            return sum(pointer.version.seconds for pointer in pointers if pointer)
+
+        with job.session() as session:
+            return all(self._resources.comparer.agree(session, each, saving) for each in job.verdict.comparisons)
 
 
 def _older_twin(new: Version, old: Version | None) -> Version:

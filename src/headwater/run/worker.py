@@ -111,6 +111,7 @@ class Step:
             case "Input":
                 seen = self._call.seen_rows if declaration["incremental"] else None
                 table = self._session.table(self._call.inputs[dataset_of(name)], seen[dataset_of(name)] if seen else 0)
+                table = table.only(declaration["columns"])
                 table.is_incremental = seen is not None
                 return table
             case "Output" if declaration["kind"] != "table":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NotRequired, TypedDict
 
-from headwater.transforms import Statement, Template
+from headwater.transforms import ColumnUse, Statement, Template
 
 Fault = tuple[str, str | None, int | None]  # message, hint, line
 
@@ -23,6 +23,7 @@ class Reads(TypedDict):
     always: NotRequired[str]
     sees_paths: NotRequired[bool]
     staged: NotRequired[bool]
+    columns: NotRequired[dict[str, ColumnUse]]  # by table, where that can be told
     mixes_rows: NotRequired[bool]  # a macro that aggregates, or has a window
 
 

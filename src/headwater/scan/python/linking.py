@@ -150,6 +150,9 @@ class Modules:
                     transform.checks += checks.declared(transform.outputs[-1], each["checks"], each["warn"], line)
                 case "Input":
                     transform.inputs.setdefault(dataset_of(each["name"]), line)
+                    names, all_but = transform.columns.get(dataset_of(each["name"]), ([], None))
+                    use = [*names, *map(fold, each["columns"] or ())], all_but if each["columns"] else []
+                    transform.columns[dataset_of(each["name"])] = use
                     if each["incremental"]:
                         transform.incremental = transform.incremental or {"strategy": "python", "drivers": []}
                         transform.incremental["drivers"].append(dataset_of(each["name"]))
@@ -174,7 +177,7 @@ class Modules:
                     for name, each in helpers.items()
                 ),
                 "declared": [
-                    (parameter, each["declares"], each["name"], each.get("kind"))
+                    (parameter, each["declares"], each["name"], each.get("kind"), each.get("columns"))
                     for parameter, each in declarations.items()
                 ],
                 "place": file if {"__file__", "__name__"} & words else None,

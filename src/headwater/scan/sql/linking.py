@@ -12,7 +12,7 @@ from headwater.formats import split_extension
 from headwater.scan.facts import Macro, Part, Reads, SqlFacts
 from headwater.scan.libraries import Libraries
 from headwater.scan.naming import name_of
-from headwater.transforms import Check, Incremental, Program, Transform, dataset_of, fill
+from headwater.transforms import Check, ColumnUse, Incremental, Program, Transform, dataset_of, fill
 
 
 def dataset_name(parts: list[str]) -> str:
@@ -106,7 +106,7 @@ class Linker:
             self._add_reads(transform, program, reads, own, takes_tables, datasets)
 
         directives = facts.get("directives", {})
-        transform.spec = program
+        transform.spec, transform.columns = program, _columns(pieces)
         transform.timeout, transform.retries = directives.get("timeout"), directives.get("retries")
         transform.always = "is marked @always" if "always" in directives else transform.always
         codes = [reads["digest"] for reads, _ in pieces]
@@ -206,6 +206,22 @@ class Linker:
             transform.problem(f"SQL cannot read the URL {path.partition('?')[0]}", "fetch it with [syncs.NAME]")
         elif path not in transform.files:
             transform.files.append(path)
+
+
+def _columns(pieces: list[tuple[Reads, bool]]) -> dict[str, ColumnUse]:
+    """What all the statements read between them. A macro that cannot be followed could read anything."""
+    if len(pieces) == 1:
+        return pieces[0][0].get("columns", {})
+    if any("columns" not in reads for reads, own in pieces if not own):
+        return {}
+    uses: dict[str, list[ColumnUse]] = {}
+    for reads, _ in pieces:
+        for name in (dataset_name(parts) for parts, _ in reads["tables"]):
+            uses.setdefault(name, []).append(reads.get("columns", {}).get(name, ([], [])))
+    return {
+        name: ([column for use in each for column in use[0]], None if all(use[1] is None for use in each) else [])
+        for name, each in uses.items()
+    }
 
 
 def _bars_view(transform: Transform) -> str | None:

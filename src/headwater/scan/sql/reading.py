@@ -11,6 +11,7 @@ from headwater.errors import HeadwaterError
 from headwater.quoting import fold, identifier
 from headwater.scan.facts import Reads
 from headwater.scan.sql import tokens as lexer
+from headwater.scan.sql.columns import columns_read
 from headwater.scan.sql.syntax import Node, Parser, Tree, scoped
 from headwater.scan.sql.tokens import Token
 from headwater.transforms import Statement, Template
@@ -106,6 +107,11 @@ class Reader:
             if isinstance(tree, str):
                 reads["staged"] = True
             self._find_tables(self._plain(tree, tokens), frozenset(), tokens, parameters, reads, unaliased)
+        if len(trees) == 1 and isinstance(trees[0], Tree) and (columns := columns_read(trees[0].root)) is not None:
+            # A macro's `*` or `#1` is its caller's.
+            is_open = tokens[0].word == "create" and any(t.word in ("macro", "function") for t in tokens[:5])
+            if not is_open or not re.search('"(STAR|POSITIONAL_REFERENCE|BASE_TABLE)"', trees[0].json):
+                reads["columns"] = columns
         reads["tables"].sort(key=lambda table: (table[1] or 0, table[0]))
         text = self._template(tokens, reads, unaliased)
         if always := volatility(tokens):
