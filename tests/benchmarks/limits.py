@@ -1,12 +1,14 @@
-"""TPC-H at scale 10 under a 4 GB memory limit, and what a small Python transform costs."""
+"""How time and memory grow, and what a small Python transform costs."""
 
-import resource
 import statistics
+import subprocess
+import sys
 
 import layouts
 import pipelines
 import shapes
-from common import DATA, scratch_project, seconds, table
+from common import DATA, scratch_project, table
+from workspace import HEADWATER
 
 
 def python_overhead():
@@ -24,9 +26,35 @@ def large():
         ws.settings(
             'memory_limit = "4GB"\n' + "".join(f'[sources.{n}]\npath = "{p}"\n' for n, p in pipeline.sources.items())
         )
-        took = seconds(lambda: ws.cli("build"))
-        return f"{took:.0f} s, {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20:.1f} GiB at most"
+        return built(ws)
 
+
+def many(count):
+    with scratch_project() as ws:
+        layouts.headwater(pipelines.many_small(DATA / "small", count), ws.root)
+        return built(ws)
+
+
+def built(ws):
+    """Measured from a small process, as a child's peak starts at its parent's."""
+    return subprocess.run(
+        [sys.executable, "-c", MEASURE, HEADWATER], cwd=ws.root, check=True, capture_output=True, text=True
+    ).stdout
+
+
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.argv[1], "build"], check=True, capture_output=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+print(f"{time.perf_counter() - start:.1f} s, {peak:,.0f} MB at most", end="")
+"""
 
 if __name__ == "__main__":
-    table(["Job", "Measured"], [("a small Python transform", python_overhead()), ("TPC-H, scale 10, 4 GB", large())])
+    jobs = {
+        "a small Python transform": python_overhead,
+        "cold build, 500 models": lambda: many(500),
+        "cold build, 5,000 models": lambda: many(5000),
+        'cold build, TPC-H at scale 10, `memory_limit = "4GB"`': large,
+    }
+    table(["Job", "Measured"], ((name, job()) for name, job in jobs.items()))

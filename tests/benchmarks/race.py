@@ -32,7 +32,8 @@ WORKLOADS = {
     "python": lambda: shapes.python_transforms(DATA / "small"),
     "5000": lambda: pipelines.many_small(DATA / "small", 5000),
 }
-ONLY = {"python": {"headwater", "dbt"}, "5000": {"headwater", "sqlbuild", "floor"}}  # the others take an hour on 5,000
+# Only dbt is raced on Python, and only the fastest peer on 5,000 models.
+ONLY = {"python": {"headwater", "dbt"}, "5000": {"headwater", "sqlbuild", "floor"}}
 JOBS = (
     "cold build",
     "nothing changed",
@@ -50,6 +51,7 @@ COMMANDS = {  # cold, nothing changed, plan, after an edit
     "sqlmesh": (APPLY, APPLY, "sqlmesh plan --explain --no-prompts", APPLY),
     "floor": ("python run.py",),
 }
+SLOW = 5  # a peer whose cold build takes more seconds than this does each job once
 PEERS = ("sqlbuild", "dbt", "sqlmesh")
 
 
@@ -57,24 +59,19 @@ class Runner:
     def __init__(self, tool, peers, pipeline, root):
         self.tool, self.root, self.pipeline = tool, root, replace(pipeline, models=dict(pipeline.models))
         bin = peers / ("headwater" if tool == "optimized" else tool) / "bin"
-        self.environment, self.peak = os.environ | {"PATH": f"{bin}:{os.environ['PATH']}"}, 0
+        self.environment = os.environ | {"PATH": f"{bin}:{os.environ['PATH']}"}
 
     def lay_out(self, **edits):
         self.pipeline.models.update(edits)
         getattr(layouts, self.tool)(self.pipeline, self.root)
 
     def timed(self, command, model=""):
-        with tempfile.TemporaryFile() as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            start = time.perf_counter()
-            process = subprocess.Popen(
-                command.format(model=model).split(), cwd=self.root, env=self.environment, **streams
-            )
-            _, process.returncode, usage = os.wait4(process.pid, 0)
-            took, self.peak = time.perf_counter() - start, max(self.peak, usage.ru_maxrss / 1024)
-            if process.returncode:
-                output.seek(0)
-                raise RuntimeError(f"`{command}` failed:\n{output.read().decode()[-1500:]}")
+        start = time.perf_counter()
+        words = command.format(model=model).split()
+        done = subprocess.run(words, cwd=self.root, env=self.environment, capture_output=True, stdin=subprocess.DEVNULL)
+        took = time.perf_counter() - start
+        if done.returncode:
+            raise RuntimeError(f"`{command}` failed:\n{(done.stdout + done.stderr).decode()[-1500:]}")
         if command.startswith("dbt run"):
             (self.root / "previous").mkdir(exist_ok=True)
             shutil.copy(self.root / "target/manifest.json", self.root / "previous")
@@ -94,6 +91,9 @@ class Runner:
             self.lay_out()
             os.sync()  # or the tool pays for flushing the layout
             times.setdefault(JOBS[0], []).append(self.timed(cold))
+            if times[JOBS[0]][0] > SLOW and self.tool in PEERS:
+                repeats = 1
+                break
         names, readers = list(original), "".join(original.values()).count
         root, leaf = max(names[: max(len(names) // 10, 1)], key=lambda name: readers(f"<{name}>")), names[-1]
         for n in range(repeats if others else 0):
@@ -111,13 +111,13 @@ class Runner:
 
 
 def race(workload, tools, peers, repeats):
-    pipeline, results, peaks = WORKLOADS[workload](), {}, {}
+    pipeline, results = WORKLOADS[workload](), {}
     for tool in tools:
         if tool in ONLY.get(workload, tools) and (tool != "optimized" or workload == "tpch"):
             with tempfile.TemporaryDirectory() as scratch:
                 runner = Runner(tool, peers, pipeline, Path(scratch) / "race")
                 try:
-                    results[tool], peaks[tool] = runner.race(repeats), runner.peak
+                    results[tool] = runner.race(repeats)
                 except RuntimeError as failure:
                     if tool not in PEERS:
                         raise
@@ -128,7 +128,6 @@ def race(workload, tools, peers, repeats):
         ours = [results[tool][job] for tool in ("headwater", "optimized") if job in results.get(tool, ())]
         ratios = ", optimized ".join(f"{best / seconds:.1f}" for seconds in ours) if best else ""
         rows.append((job, *(f"{times[job]:.2f}" if job in times else "" for times in results.values()), ratios))
-    rows.append(("peak MB", *(f"{peak:,.0f}" for peak in peaks.values()), ""))
     table([f"{workload}: seconds", *results, "times as fast"], rows)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
+from headwater.allocation import in_bulk
 from headwater.errors import Busy
 from headwater.plan import Plan, Rebuilder, Request, make_plan
 from headwater.project.batches import Batch
@@ -41,6 +42,7 @@ def refuse_unknown(options: Mapping[str, Any], known: type) -> None:
         raise TypeError(f"got an unexpected keyword argument {name!r}")
 
 
+@in_bulk()
 def plan(view: View, request: Request, options: PlanOptions) -> tuple[Plan, Rebuilder]:
     """The one planner: `build` calls this too, so a plan is refused exactly where the build would be."""
     view.must_be_writable()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from headwater import clock
+from headwater.allocation import in_bulk
 from headwater.plan.checks import state_of
 from headwater.plan.planner import foresee
 from headwater.project.view import View
@@ -39,6 +40,7 @@ class Dataset:
         }
 
 
+@in_bulk()
 def survey(view: View, only: str | None = None) -> list[Dataset]:
     """Judged by the planner, so a dataset is stale exactly when `build` would list it."""
     rebuilder = view.rebuilder()

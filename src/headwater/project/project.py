@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
+from headwater.allocation import in_bulk
 from headwater.config import find_root
 from headwater.errors import Problem, Refusal
 from headwater.graph import Direction
@@ -107,6 +108,7 @@ class Project:
         view = self.view(options.get("branch"), options.get("vars"))
         return building.plan(view, Request(_flat(targets), root, target_only), options)[0]
 
+    @in_bulk()
     def review(
         self, base: str, *targets: str, target_only: bool = False, branch: str | None = None, vars: Variables = None
     ) -> Review:

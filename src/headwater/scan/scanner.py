@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import headwater
 from headwater import digests
+from headwater.allocation import in_bulk
 from headwater.cache import Cache
 from headwater.code.tree import Tree
 from headwater.config import Settings
@@ -110,6 +111,7 @@ def _unreadable(content: bytes, text: str) -> SqlFacts | None:
     return {"parts": [], "faults": [fault], "likely_outputs": [], "likely_macros": [], "words": text.lower().split()}
 
 
+@in_bulk()
 def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     files = _Files(tree, settings, home)
     transforms, warnings = find_sources(tree, settings, files.libraries.engine)
@@ -136,6 +138,7 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     return Scan(transforms, problems, warnings + linker.warnings)
 
 
+@in_bulk()
 def scan_query(sql: str, tree: Tree, settings: Settings, home: str, datasets: Container[str]) -> Transform:
     """One query, as if it were a transform of the project: with its macros and variables."""
     from headwater.scan.sql.script import read_query
