@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import duckdb
+import _duckdb as duckdb  # the engine alone: the package around it would add a quarter to a plan
 
 from headwater import digests
 from headwater.errors import HeadwaterError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import duckdb
+import _duckdb as duckdb  # the engine alone: the package around it would add a quarter to a plan
 
 from headwater.quoting import fold
 
