@@ -88,3 +88,16 @@ def test_quick_commands_import_nothing_heavy(built, command):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "click" in imported
     assert not imported & {"duckdb", "sqlglot", "pydantic", "networkx", "rich"}
+
+
+def test_a_trace_has_each_step_and_a_long_summary_its_critical_path(ws):
+    ws.sql(first="SELECT sleep_ms(2100) AS n", second="FROM first", aside="SELECT 1 AS n")
+    summary = ws.cli("build", "--trace", "trace.json").stdout
+    events = json.loads((ws.root / "trace.json").read_text())["traceEvents"]
+    assert {event["name"]: event["args"]["critical"] for event in events} == {
+        "first": True,
+        "second": True,
+        "aside": False,
+    }
+    assert "critical path" in summary
+    assert "aside" not in summary

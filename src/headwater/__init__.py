@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from headwater.automation.flows import Flows
     from headwater.declarations import Connection, File, Input, Output, Var, transform
     from headwater.errors import BuildFailed, Busy, HeadwaterError, Refusal
     from headwater.project import Project
@@ -15,6 +16,7 @@ __all__ = [
     "Busy",
     "Connection",
     "File",
+    "Flows",
     "HeadwaterError",
     "Input",
     "Output",
@@ -27,6 +29,7 @@ __all__ = [
 
 # Loaded on first use, so that a transform's `import headwater` does not pay for the planner.
 _HOMES = {
+    "automation.flows": ("Flows",),
     "declarations": ("Connection", "File", "Input", "Output", "Var", "transform"),
     "errors": ("BuildFailed", "Busy", "HeadwaterError", "Refusal"),
     "project": ("Project",),

@@ -21,6 +21,7 @@ class Table:
         self, relation: Callable[[], duckdb.DuckDBPyRelation], folder: Callable[[], Path] | None = None
     ) -> None:
         self._relation, self._folder = relation, folder
+        self.interrupt: Callable[[], None] = lambda: None  # stops a read that another thread is making
         self.is_incremental = False  # it holds only the rows that were added since the transform last ran
 
     @property

@@ -33,6 +33,7 @@ _COMMANDS = {
     "rollback": "branches",
     "gc": "branches",
     "optimize": "optimize",
+    "flow": "flows",
     "completion": "looking",
 }
 

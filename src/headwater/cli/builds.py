@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from headwater.store import Build
 
 _reference = click.argument("reference", metavar="ID", shell_complete=options.dataset_names)
+log_options: Any = options.together(
+    click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines."),
+    click.option("--since", metavar="WHEN", help="Only what follows a line's number, a time, or a duration ago (10m)."),
+    click.option("-f", "--follow", is_flag=True, help="Go on until the build ends."),
+)
 
 
 @click.group()
@@ -37,7 +42,7 @@ def builds() -> None:
 def list_builds(as_json: bool, **given: Any) -> None:
     """List builds, newest first."""
     found = project().builds.list(**given)
-    show_json(found) if as_json else _show_builds(found)
+    show_json(found) if as_json else show_builds(found)
 
 
 @builds.command("show")
@@ -47,7 +52,7 @@ def show_build(reference: str, as_json: bool) -> None:
     records = project().builds
     found = records.find(reference)
     if found[0].group_id == reference:
-        show_json(records.batch(reference)) if as_json else _show_builds(found)
+        show_json(records.batch(reference)) if as_json else show_builds(found)
     elif as_json:
         show_json(found[0])
     else:
@@ -57,14 +62,15 @@ def show_build(reference: str, as_json: bool) -> None:
 
 @builds.command()
 @_reference
-@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines.")
-@click.option("--since", metavar="WHEN", help="Only what follows a line's number, a time, or a duration ago (10m).")
-@click.option("-f", "--follow", is_flag=True, help="Go on until the build ends.")
+@options.together(log_options)
 @options.as_json
 def logs(reference: str, as_json: bool, **given: Any) -> None:
     """Print what a build printed, and its error."""
+    show_logs(project().builds.find(reference), as_json, **given)
+
+
+def show_logs(found: Sequence[Build], as_json: bool, **given: Any) -> None:
     records = project().builds
-    found = records.find(reference)
     lines = ((build, line) for build in found for line in records.log(build.id, **given))
     if as_json:
         show_json([{"build": b.id, "number": n, "at": clock.iso(at), "text": text} for b, (n, at, text) in lines])
@@ -78,10 +84,10 @@ def logs(reference: str, as_json: bool, **given: Any) -> None:
 def cancel(reference: str, as_json: bool) -> None:
     """Stop a batch, or one build and what waits for it."""
     found = project().builds.cancel(reference)
-    show_json(found) if as_json else _show_builds(found)
+    show_json(found) if as_json else show_builds(found)
 
 
-def _show_builds(found: Sequence[Build]) -> None:
+def show_builds(found: Sequence[Build]) -> None:
     rows = [
         (
             *(each.id, each.group_id, each.branch, each.target_id, each.status, when(each.started)),

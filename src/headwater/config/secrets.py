@@ -26,12 +26,12 @@ def expand(text: str, owner: str, encode: Callable[[str], str] = str) -> str:
     return _REFERENCE.sub(value, text)
 
 
-def scrubber(settings: Settings) -> Callable[[str], str]:
-    """A function that takes every secret of these settings out of a text."""
+def scrubber(settings: Settings, *texts: str) -> Callable[[str], str]:
+    """A function that takes every secret of these settings, or that `texts` name, out of a text."""
     entries = [
         asdict(entry) for table in NAMED_TABLES if table != "sources" for entry in getattr(settings, table).values()
     ]
-    names = {name for text in _texts(entries) for name in _REFERENCE.findall(text)}
+    names = {name for text in _texts([*entries, *texts]) for name in _REFERENCE.findall(text)}
     values = {
         form for name in names if os.environ.get(name) for form in _forms(os.environ[name]) if len(form) >= _SHORTEST
     }

@@ -82,6 +82,13 @@ class Export(_Table):
 
 
 @dataclass(frozen=True)
+class Notification(_Table):
+    """`[notifications.NAME]`."""
+
+    url: str | list[str]
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     name: str | None = None
     trunk: str | None = None
@@ -101,6 +108,13 @@ class Settings(_Table):
     connections: dict[str, Connection] = field(default_factory=dict)
     syncs: dict[str, Sync] = field(default_factory=dict)
     exports: dict[str, Export] = field(default_factory=dict)
+    notifications: dict[str, Notification] = field(default_factory=dict)
 
 
-NAMED_TABLES: dict[str, type] = {"sources": Source, "connections": Connection, "syncs": Sync, "exports": Export}
+NAMED_TABLES: dict[str, type] = {
+    "sources": Source,
+    "connections": Connection,
+    "syncs": Sync,
+    "exports": Export,
+    "notifications": Notification,
+}

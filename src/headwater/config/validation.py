@@ -23,7 +23,7 @@ Fault = tuple[Sequence[str | int], str, str | None]  # the key, what is wrong, t
 def validate(data: dict[str, Any], text: str, file: str) -> None:
     faults = list(_wrong_types(data)) or list(_wrong_values(data))
     if faults:
-        raise Refusal.of(Problem(message, hint, file, _line_of(key, text)) for key, message, hint in faults)
+        raise Refusal.of(Problem(message, hint, file, line_of(key, text)) for key, message, hint in faults)
 
 
 def _wrong_types(data: dict[str, Any]) -> Iterator[Fault]:
@@ -101,7 +101,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
 }
 
 
-def _line_of(key: Sequence[str | int], text: str) -> int | None:
+def line_of(key: Sequence[str | int], text: str) -> int | None:
     """Where a dotted key is written, near enough: tomllib keeps no positions."""
     position = None
     for part in key:

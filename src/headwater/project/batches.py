@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from headwater import clock
 from headwater.errors import BuildFailed, Refusal
@@ -16,9 +16,19 @@ from headwater.store.builds import LogLine
 from headwater.transforms import dataset_of
 
 if TYPE_CHECKING:
-    from headwater.run.executor import Execution
+    import threading
 
 _POLL = 0.1
+
+
+class Execution(Protocol):
+    """A batch that runs in this process."""
+
+    builds: dict[int, Build]
+    error: BaseException | None
+    done: threading.Event
+
+    def cancel(self) -> None: ...
 
 
 class Batch:
@@ -51,7 +61,7 @@ class Batch:
 
     @property
     def ok(self) -> bool:
-        return all(build.status == "SUCCESS" for build in self.builds)
+        return all(build.status in ("SUCCESS", "SKIPPED") for build in self.builds)
 
     @property
     def critical_path(self) -> list[Build]:

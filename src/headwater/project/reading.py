@@ -88,7 +88,9 @@ class Reader:
             self._confine([path for found in matches.values() for path in found.values()])
             with prepared.query() as text:
                 relation = self.cursor.sql(text)
-        return Table(lambda: relation)
+        table = Table(lambda: relation)
+        table.interrupt = self.session.interrupt
+        return table
 
     def _confine(self, paths: list[str]) -> None:
         """A SELECT can still call a function that writes a file, so it gets the files that it reads and no others."""

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
-import os
-import select
 import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,14 +14,13 @@ from headwater.errors import Problem, StepError
 from headwater.plan.fingerprint import Matches
 from headwater.run import folders
 from headwater.run.job import Job, renewed
+from headwater.run.processes import Child
 from headwater.store import Version
 from headwater.transforms import Function
 
 if TYPE_CHECKING:
     from headwater.run.engine import Written
     from headwater.run.executor import Resources
-
-_LONGEST_LINE = 100_000
 
 
 @dataclass
@@ -57,50 +52,20 @@ class Answer:
     spent: bool = False  # the step changed its process in a way that the next must not inherit
 
 
-class Worker:
+class Worker(Child):
     def __init__(self, resources: Resources) -> None:
         self._channel, theirs = Pipe()
-        lifeline, self._lifeline = os.pipe()  # closes when we die, however we die, and that ends the worker
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "headwater.run.worker", str(theirs.fileno()), str(lifeline)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=[theirs.fileno(), lifeline],
-            cwd=resources.tree.root,
-            # With a fixed hash seed, a set of strings iterates in the same order in every run.
-            env=os.environ
-            | {"PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8:replace", "TZ": resources.settings.timezone},
-            start_new_session=True,
-        )
-        theirs.close()
-        os.close(lifeline)
-        assert self._process.stdout
-        self._output = self._process.stdout
-        os.set_blocking(self._output.fileno(), False)
+        command = [sys.executable, "-P", "-u", "-m", "headwater.run.worker", str(theirs.fileno())]
+        # With a fixed hash seed, a set of strings iterates in the same order in every run.
+        environment = {"PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8:replace", "TZ": resources.settings.timezone}
+        with theirs:
+            super().__init__(command, resources.tree.root, environment, theirs.fileno())
         self._channel.send((resources.store.home, resources.settings, resources.scratch, resources.tree.folder))
 
     def call(self, call: Call, log: Callable[[str], None]) -> Answer:
-        decoder, partial = codecs.getincrementaldecoder("utf-8")("replace"), ""
-        watched = select.poll()
-        for source in (self._channel, self._output):
-            watched.register(source.fileno(), select.POLLIN)
         with contextlib.suppress(ConnectionError):
             self._channel.send(call)
-        while True:
-            ready = [descriptor for descriptor, _ in watched.poll(200)]
-            over = self._channel.fileno() in ready or self._process.poll() is not None
-            for _ in range(32):  # bounded, as a thread that the step left behind may print for ever
-                if not (chunk := self._output.read1(1 << 16)):  # type: ignore[attr-defined]
-                    break
-                lines, newline, partial = (partial + decoder.decode(chunk)).rpartition("\n")
-                if newline:
-                    log(lines)
-            if partial and (over or len(partial) > _LONGEST_LINE):
-                log(partial)
-                partial = ""
-            if over:
-                break
+        self.follow(log, until=self._channel.fileno())
         with contextlib.suppress(EOFError, ConnectionError):
             if self._channel.poll():
                 answer: Answer = self._channel.recv()
@@ -108,7 +73,7 @@ class Worker:
         raise self._death()
 
     def _death(self) -> StepError:
-        code = self._process.wait()
+        code = self.process.wait()
         if code >= 0:
             return StepError(f"the Python process exited with status {code}", "return from the function, or raise")
         hint = (
@@ -116,16 +81,9 @@ class Worker:
         )
         return StepError(f"the Python process was killed by {signal.Signals(-code).name}", hint)
 
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
+        super().close()
         self._channel.close()
-        self._output.close()
-        os.close(self._lifeline)
 
 
 class Workers:

@@ -29,6 +29,7 @@ class Task:
     cost: float
     timeout: float
     retries: int
+    survives: bool = False  # it starts once those before it are over, however they ended
     status: Status = "PENDING"
     result: Any = None
     error: str | None = None
@@ -215,18 +216,19 @@ class Scheduler:
 
     def _end(self, task: Task, status: Status, error: str | None) -> None:
         self._settle(task, status, error)
-        if status == "SUCCESS":
-            for each in self._below[task]:
+        why, ended = f"`{task.name}` {'failed' if status == 'FAILED' else 'was cancelled'}", [task]
+        for each in self._tasks.values() if status == "FAILED" and not self._keep_going else ():
+            if each.status == "PENDING" and not each.survives:
+                self._settle(each, "CANCELLED", why)
+                ended.append(each)
+        for before in ended:
+            for each in (each for each in self._below[before] if each.status == "PENDING"):
                 self._waits[each] -= 1
-                if not self._waits[each]:
-                    heapq.heappush(self._ready, (-self._chain[each], each.id))
-        else:
-            why = f"`{task.name}` {'failed' if status == 'FAILED' else 'was cancelled'}"
-            doomed = [*self._tasks.values()] if status == "FAILED" and not self._keep_going else [*self._below[task]]
-            while doomed:
-                if (each := doomed.pop()).status == "PENDING":
+                if before.status != "SUCCESS" and not each.survives:
                     self._settle(each, "CANCELLED", why)
-                    doomed += self._below[each]
+                    ended.append(each)
+                elif not self._waits[each]:
+                    heapq.heappush(self._ready, (-self._chain[each], each.id))
         self._lock.notify_all()
         if not self._left:
             self._over.set()

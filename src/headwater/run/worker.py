@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import decimal
 import faulthandler
-import fcntl
 import logging
 import os
 import re
@@ -208,24 +207,10 @@ def _report(error: BaseException, modules: UserModules) -> Problem:
     return Problem(f"{type(error).__name__}: {error}"[:2000], None, file, line)
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """Have the kernel signal our whole process group when the pipe closes. That works even in a native loop."""
-    signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    try:
-        os.read(lifeline, 1)
-    except BlockingIOError:
-        return
-    sys.exit()  # the parent died before the signal was set up
-
-
 def main() -> None:
     channel = Connection(int(sys.argv[1]))
     os.set_inheritable(channel.fileno(), False)
-    _die_with_parent(int(sys.argv[2]))
+    signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))  # where the lifeline cannot itself kill
     del sys.argv[1:]
     faulthandler.enable()
     home, settings, scratch, code_folder = channel.recv()

@@ -13,7 +13,9 @@ from headwater.errors import Busy
 from headwater.store.catalog import Catalog
 from headwater.store.leases import Leases, remove_folder
 
-Status = Literal["PENDING", "RUNNING", "SUCCESS", "FAILED", "CANCELLED"]
+Status = Literal[
+    "PENDING", "RUNNING", "SUCCESS", "FAILED", "CANCELLED", "SKIPPED"
+]  # only a flow's step is ever skipped
 
 
 @dataclass(slots=True)

@@ -50,6 +50,13 @@ MIGRATIONS = [
     );
     CREATE INDEX builds_by_batch ON builds (batch, cancel);
     CREATE INDEX builds_by_target ON builds (target);
+    CREATE TABLE flow_runs (
+        batch TEXT NOT NULL UNIQUE REFERENCES batches, flow TEXT NOT NULL, text TEXT NOT NULL, origin TEXT NOT NULL
+    );
+    CREATE INDEX flow_runs_by_flow ON flow_runs (flow);
+    CREATE TABLE calls (
+        scope TEXT NOT NULL, key TEXT NOT NULL, result TEXT NOT NULL, PRIMARY KEY (scope, key)
+    ) WITHOUT ROWID;
     CREATE TABLE logs (
         build INTEGER NOT NULL, number INTEGER NOT NULL, at REAL NOT NULL, text TEXT NOT NULL,
         PRIMARY KEY (build, number)

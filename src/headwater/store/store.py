@@ -4,6 +4,7 @@ from headwater.store.branches import Branches
 from headwater.store.builds import Builds
 from headwater.store.catalog import Catalog
 from headwater.store.files import Files
+from headwater.store.flows import FlowRuns
 from headwater.store.leases import Leases
 from headwater.store.versions import Versions
 
@@ -19,6 +20,7 @@ class Store:
         self.versions = Versions(self.catalog)
         self.branches = Branches(self.catalog)
         self.builds = Builds(self.catalog, self.leases)
+        self.flows = FlowRuns(self.catalog)
 
     def close(self) -> None:
         self.catalog.close()

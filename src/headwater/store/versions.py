@@ -55,6 +55,11 @@ class Version:
     id: int = 0  # 0 until it is in the catalog
     sources: dict[str, Version] | None = None  # `inputs` as objects, while they may have no id yet
 
+    def __getstate__(self) -> object:
+        """For a worker. Only a view needs its sources there; a table's would be the whole graph above it."""
+        state = {name: getattr(self, name) for name in self.__slots__}
+        return None, state if self.kind == "view" else state | {"sources": None}
+
     @property
     def bytes(self) -> int:
         return sum(file["bytes"] for file in self.files)

@@ -1,0 +1,1 @@
+"""Running unattended: schedules, flows and notifications."""

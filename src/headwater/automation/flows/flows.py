@@ -1,0 +1,155 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headwater import clock
+from headwater.automation.flows import definition
+from headwater.automation.flows.definition import Flow
+from headwater.errors import Problem, Refusal, did_you_mean
+from headwater.plan.selection import resolve
+from headwater.project import Batch, Project
+from headwater.project.view import View
+from headwater.store import TRUNK, Build, Status
+from headwater.store.flows import RunRecord
+
+
+class FlowRun:
+    """One run of a flow. `batch` follows or cancels it, and its builds are the steps."""
+
+    def __init__(self, record: RunRecord, batch: Batch) -> None:
+        self.record, self.batch = record, batch
+        self.id, self.flow = record.id, record.flow
+
+    @property
+    def steps(self) -> dict[str, Build]:
+        return {build.target_id.removeprefix(f"{self.flow}/"): build for build in self.batch.builds}
+
+    @property
+    def status(self) -> Status:
+        statuses = {build.status for build in self.batch.builds}
+        ranked: tuple[Status, ...] = ("RUNNING", "FAILED", "CANCELLED")
+        return "RUNNING" if "PENDING" in statuses else next((each for each in ranked if each in statuses), "SUCCESS")
+
+    def as_dict(self) -> dict[str, Any]:
+        record, steps = self.record, self.steps
+        finished = None if self.status == "RUNNING" else max(build.finished or 0 for build in steps.values())
+        return {
+            "id": self.id,
+            "flow": self.flow,
+            "status": self.status,
+            "branch": record.branch,
+            "started_by": record.started_by,
+            "started": clock.iso(record.started),
+            "finished": clock.iso(finished),
+            "resumes": None if record.origin == self.id else record.origin,
+            "text": record.text,
+            "steps": [{"name": name, **build.as_dict()} for name, build in steps.items()],
+        }
+
+
+class Flows:
+    def __init__(self, project: Project) -> None:
+        self._project, self._store = project, project.store
+
+    def get(self, name: str, *, branch: str | None = None) -> Flow:
+        return definition.read(self._project.view(branch).tree, name)
+
+    def describe(self, name: str, *, branch: str | None = None) -> dict[str, Any]:
+        """A flow as plain data, with what is wrong with it."""
+        view = self._project.view(branch)
+        last = self.history(name, limit=1)
+        facts: dict[str, Any] = {
+            "name": name,
+            "last_run": last[0].as_dict() if last else None,
+            "errors": [],
+            "steps": {},
+        }
+        try:
+            flow = definition.read(view.tree, name)
+            facts |= flow.definition.model_dump(by_alias=True, exclude_defaults=True, mode="json") | {"text": flow.text}
+            check(view, flow, allow_external=True)
+        except Refusal as refusal:
+            if name not in definition.files_of(view.tree):
+                raise
+            facts["errors"] = [problem._asdict() for problem in refusal.problems]
+        return facts
+
+    def run(
+        self,
+        name: str,
+        *,
+        branch: str | None = None,
+        resume: bool | str = False,
+        allow_external: bool = False,
+        background: bool = False,
+        started_by: str | None = None,
+        on_change: Callable[[Build], None] | None = None,
+    ) -> FlowRun:
+        """`resume` goes on with the last run, or the run of that id, from where it stopped.
+
+        `allow_external` lets steps that reach outside run off the trunk.
+        """
+        from headwater.automation.flows.running import Running
+
+        view = self._project.view(branch)
+        view.must_be_writable()
+        flow = definition.read(view.tree, name)
+        check(view, flow, allow_external)
+        earlier = self._resumable(name, view.branch, resume) if resume else None
+        running = Running(self._project, view, flow, earlier, allow_external, started_by, on_change)
+        running.start()
+        (record,) = self._store.flows.find(batch=running.group_id)
+        run = FlowRun(record, Batch(self._store, view.branch, record.id, execution=running))
+        if not background:
+            run.batch.wait(check=False)
+        return run
+
+    def _resumable(self, name: str, branch: str, which: bool | str) -> FlowRun:
+        found = self._store.flows.find(1, flow=name, name=branch, batch=which if isinstance(which, str) else None)
+        if not found:
+            raise Refusal(f"`{name}` has no such run on {branch}", f"see `headwater flow history {name}`")
+        run = self._run(self._store.flows.find(1, origin=found[0].origin)[0])  # it may have been resumed since
+        if run.status not in ("FAILED", "CANCELLED"):
+            raise Refusal(f"the run {run.id} has not failed, so there is nothing to resume", "run it without --resume")
+        return run
+
+    def _run(self, record: RunRecord) -> FlowRun:
+        return FlowRun(record, Batch(self._store, record.branch, record.id))
+
+    def find(self, reference: str) -> FlowRun:
+        """By a run's id, or by a flow's name for its last run."""
+        found = self._store.flows.find(1, batch=reference) or self._store.flows.find(1, flow=reference)
+        if not found:
+            raise Refusal(f"no run, and no flow that has run, is called `{reference}`", "see `headwater flow history`")
+        return self._run(found[0])
+
+    def history(self, name: str | None = None, *, limit: int = 20) -> Sequence[FlowRun]:
+        return [self._run(record) for record in self._store.flows.find(limit, flow=name)]
+
+    def list(self, *, branch: str | None = None) -> Sequence[dict[str, Any]]:
+        return [self.describe(name, branch=branch) for name in definition.files_of(self._project.view(branch).tree)]
+
+
+def check(view: View, flow: Flow, allow_external: bool) -> None:
+    """Refuse before the first step what would be refused at a later one."""
+    problems: list[Problem] = []
+    for each in definition.with_nested(view.tree, flow):
+        for name, step in each.steps.items():
+            key = ("steps", name, step.actions[0])
+            if step.reaches_outside and view.key != TRUNK and not allow_external:
+                message = f"the step `{name}` reaches outside the store, and {view.branch} is not the trunk"
+                problems.append(each.problem(key, message, "if you mean it to, add --allow-external"))
+            if step.notify and step.notify.lower() not in (known := view.settings.notifications):
+                hint = did_you_mean(step.notify, known, f"add [notifications.{step.notify}] to headwater.toml")
+                problems.append(each.problem(key, f"unknown notification `{step.notify}`", hint))
+            # A command may yet put a source's file in place.
+            makes_files = any(other.run or other.flow for other in (*flow.steps.values(), *each.steps.values()))
+            for target in [*(step.build or ()), *filter(None, [step.propagate])]:
+                try:
+                    resolve(view.graph, target, view.root)
+                except Refusal as refusal:
+                    if step.for_each is None and not (makes_files and "did you mean" not in str(refusal)):
+                        problems.append(each.problem(key, *refusal.problem[:2]))
+    if problems:
+        raise Refusal.of(problems)

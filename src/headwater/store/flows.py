@@ -1,0 +1,46 @@
+"""The record of flow runs. A run is a batch whose builds are its steps, and is followed like any other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from headwater.store.catalog import Catalog
+
+
+class RunRecord(NamedTuple):
+    id: str
+    flow: str
+    text: str  # of the flow's file, as it ran
+    origin: str  # the run that this one resumes, directly or not; else its own id
+    branch: str
+    started_by: str | None
+    started: float
+    finished: float | None
+
+
+class FlowRuns:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def add(self, id: str, flow: str, text: str, origin: str) -> None:
+        self._catalog.rows("INSERT INTO flow_runs VALUES (?, ?, ?, ?)", [id, flow, text, origin])
+
+    def find(self, limit: int = -1, **equal: str | None) -> list[RunRecord]:
+        """Newest first. Filters: batch, flow, origin, name (of the branch)."""
+        given = {key: value for key, value in equal.items() if value is not None}
+        rows = self._catalog.rows(
+            "SELECT batch, flow, text, origin, name, started_by, started, finished FROM flow_runs r"
+            f" JOIN batches g ON g.id = r.batch WHERE true {''.join(f' AND {key} = ?' for key in given)}"
+            " ORDER BY r.rowid DESC LIMIT ?",
+            [*given.values(), limit],
+        )
+        return list(map(RunRecord._make, rows))
+
+    def result(self, scope: str, key: str) -> str | None:
+        """What a call gave, if it has been made. Each is recorded as it ends, so that no resume makes it again."""
+        value: str | None = self._catalog.value("SELECT result FROM calls WHERE scope = ? AND key = ?", [scope, key])
+        return value
+
+    def keep_result(self, scope: str, key: str, result: str) -> None:
+        with self._catalog.transaction():
+            self._catalog.rows("INSERT OR REPLACE INTO calls VALUES (?, ?, ?)", [scope, key, result])
