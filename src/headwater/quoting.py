@@ -1,8 +1,9 @@
 """Names and text, made safe for the place that they go."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
+PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
 
@@ -26,6 +27,11 @@ def literal(text: str) -> str:
 def file_list(paths: Iterable[str]) -> str:
     """Paths as a DuckDB list. Its readers take `[`, `*` and `?` in any path for a glob, so those are escaped."""
     return "[" + ", ".join(literal(re.sub(r"[\[*?]", r"[\g<0>]", path)) for path in paths) + "]"
+
+
+def filled(text: str, values: Mapping[str, str | None], encode: Callable[[str], str] = str) -> str:
+    """Put each value for its `{name}`. Other braces stay, and a value is never read for braces itself."""
+    return PLACEHOLDER.sub(lambda match: encode(values[match[1]] or "") if match[1] in values else match[0], text)
 
 
 def counted(count: int, noun: str) -> str:

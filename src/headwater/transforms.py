@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from headwater.errors import Problem
 from headwater.quoting import fold
 
-Kind = Literal["source", "sql", "python", "sync", "export"]
+Kind = Literal["source", "sql", "python", "sync", "export", "model"]
 
 Template = list[Any]
 """Text with holes. Each piece is a string, `{"var": name}`, or `{"files": [Template, ...]}` for a reader's paths."""
@@ -47,6 +47,7 @@ class Function(TypedDict):
     returns: dict[str, Any] | None  # the declaration of the output that it returns
     parameters: dict[str, dict[str, Any]]
     seeded: list[str]  # the random generators that it seeds
+    answers: NotRequired[tuple[str, str | None]]  # set if it answers one row at a time: the new column, and its type
 
 
 class Incremental(TypedDict):

@@ -15,15 +15,37 @@ _REFERENCE = re.compile(r"\$\{(\w+)\}")
 _SHORTEST = 4  # hiding every "1" or "ab" would garble a log, and give the secret away by where it is missing
 
 
-def expand(text: str, owner: str, encode: Callable[[str], str] = str) -> str:
-    """`encode` is applied to a value that is only a part of the text, such as the password in a URL."""
+def expand(text: str, owner: str, encode: Callable[[str], str] = str, between: Callable[[str], str] = str) -> str:
+    """`encode` is applied to a value that is only a part of the text, such as the password in a URL.
 
-    def value(match: re.Match[str]) -> str:
-        if not os.environ.get(match[1]):
-            raise StepError(f"{owner} needs the environment variable {match[1]}, which is not set", "export it first")
-        return os.environ[match[1]] if match[0] == text else encode(os.environ[match[1]])
+    `between` is applied to the rest of the text, so that what it puts there is never taken for a reference.
+    """
+    if whole := _REFERENCE.fullmatch(text):
+        return _value(whole[1], owner)
+    pieces = enumerate(_REFERENCE.split(text))
+    return "".join(encode(_value(piece, owner)) if at % 2 else between(piece) for at, piece in pieces)
 
-    return _REFERENCE.sub(value, text)
+
+def expand_url(url: str, owner: str, between: Callable[[str], str] = str) -> str:
+    """A variable may hold the URL's start, its host with a port, or some of its path; elsewhere it is one value."""
+    from urllib.parse import quote
+
+    pieces, done = _REFERENCE.split(url), ""
+    for at, piece in enumerate(pieces):
+        if at % 2 == 0:
+            done += between(piece)
+        elif not done:
+            done = _value(piece, owner)
+        else:
+            is_login = done.count("/") == 2 and "@" in "".join(pieces[at:]).partition("/")[0]
+            done += quote(_value(piece, owner), safe="" if is_login or "?" in done else ":/")
+    return done
+
+
+def _value(name: str, owner: str) -> str:
+    if not os.environ.get(name):
+        raise StepError(f"{owner} needs the environment variable {name}, which is not set", "export it first")
+    return os.environ[name]
 
 
 def scrubber(settings: Settings, *texts: str) -> Callable[[str], str]:

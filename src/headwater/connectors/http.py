@@ -1,4 +1,4 @@
-"""Downloads one URL, whole or not at all."""
+"""Downloads one URL, whole or not at all, or sends it one request."""
 
 from __future__ import annotations
 
@@ -24,8 +24,30 @@ class Download(NamedTuple):
     content_type: str
 
 
+class Reply(NamedTuple):
+    status: int
+    reason: str
+    retry_after: str | None
+    body: bytes
+
+
 Tags = dict[str, str]
 """ETags, each by a digest of the place that gave it: a tag says nothing about another place."""
+
+
+def _login(url: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+    return {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()} if parts.username else {}
+
+
+def _bare(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
+
+
+def _quoted(url: str) -> str:
+    return quote(url, safe="%/:?=&;@+,$!*'()[]~")
 
 
 class Client(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
@@ -58,25 +80,40 @@ class Client(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
             cause = "it or a header is malformed" if type(error) is ValueError else getattr(error, "reason", error)
             raise StepError(f"cannot fetch the URL: {cause}", "check the `url`, or set `retries`") from None
 
-    def _get(self, url: str, headers: dict[str, str], known: Tags, path: str) -> tuple[list[Download], Tags] | None:
+    def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float) -> Reply:
+        """One exchange. A redirect is not followed, as that would hand the data to another place."""
+        try:
+            if urlsplit(url).scheme not in ("http", "https"):
+                raise StepError("the URL must start with http:// or https://", "check the `url`")
+            request = urllib.request.Request(_quoted(_bare(url)), body, _login(url) | dict(headers), method=method)
+            with self._opener().open(request, timeout=timeout) as response:
+                return Reply(response.status, response.reason, response.headers["Retry-After"], response.read())
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = "it or a header is malformed" if isinstance(error, ValueError) else getattr(error, "reason", error)
+            hint = "raise `request_timeout`" if isinstance(cause, TimeoutError) else "check the `url`, or set `retries`"
+            raise StepError(f"no answer from the URL: {cause}", hint) from None
+        finally:
+            self._sockets.clear()
+
+    def _opener(self) -> urllib.request.OpenerDirector:
         opener = urllib.request.OpenerDirector()  # with no handler for redirects, which would pass the headers on
         opener.addheaders = [("User-Agent", f"headwater/{__version__}")]
         opener.add_handler(urllib.request.ProxyHandler())
         opener.add_handler(self)
-        first = urlsplit(url)
-        if first.username:
-            login = f"{unquote(first.username)}:{unquote(first.password or '')}"
-            headers.setdefault("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
+        return opener
+
+    def _get(self, url: str, headers: dict[str, str], known: Tags, path: str) -> tuple[list[Download], Tags] | None:
+        opener, first, headers = self._opener(), urlsplit(url), _login(url) | headers
         for _ in range(_REDIRECTS + 1):
             parts = urlsplit(url)
             if parts.scheme not in ("https", first.scheme):
                 raise StepError(f"the server redirects from {first.scheme} to {parts.scheme}", "give the final URL")
             if (parts.scheme, parts.hostname, parts.port) != (first.scheme, first.hostname, first.port):
                 headers = {}
-            url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
+            url = _bare(url)
             place = digests.of_value(url)
             asked = headers | ({"If-None-Match": known[place]} if place in known else {})
-            request = urllib.request.Request(quote(url, safe="%/:?=&;@+,$!*'()[]~"), headers=asked)
+            request = urllib.request.Request(_quoted(url), headers=asked)
             with opener.open(request, timeout=_SILENCE) as response:
                 if response.status in (301, 302, 303, 307, 308) and response.headers["Location"]:
                     url = urljoin(url, response.headers["Location"])

@@ -60,6 +60,8 @@ def make_plan(rebuilder: Rebuilder, request: Request, branch: str, loose_problem
     plan = Plan(branch)
     verdicts = foresee(rebuilder, transforms)
     for transform, verdict in verdicts.items():
+        if verdict.error and transform.kind == "model":
+            raise Refusal(*verdict.error.problem)
         if verdict.note:
             plan.notes.append(verdict.note)
         if verdict.action == "skip":

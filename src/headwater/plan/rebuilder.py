@@ -73,6 +73,10 @@ class Rebuilder:
                 present = present if receipt.shows(present[0].fingerprint) else []
         if present and (kept := self._kept(transform, present)):
             return kept
+        if not present and self._may_not_ask(transform):
+            message = f"`{transform.target}` was never built, and off the trunk its model is not asked in passing"
+            hint = f"name it as a target, `headwater build {transform.target}`, or run its flow with --allow-external"
+            return Verdict("run", "never built", error=StepError(message, hint, transform.file, transform.line))
         try:
             matches = match_files(transform, self.tree)
             if foresee and self._is_empty:  # nothing could be reused, so large files need not be read yet
@@ -193,6 +197,11 @@ class Rebuilder:
             return Verdict("skip", "withheld", note=f"the export `{export.target}` is left out: name it to run it")
         return None
 
+    def _may_not_ask(self, transform: Transform) -> bool:
+        """A remote model is sent the rows and charges for them, so a branch asks it only when told to."""
+        is_asked = transform in self.named or self.request.allow_external
+        return transform.kind == "model" and self.branch != TRUNK and not is_asked
+
     def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:
         """The rules by which a step keeps the version that it has, fresh or not."""
         if transform in self.only_checked:
@@ -204,6 +213,9 @@ class Rebuilder:
             if pointer.held or (not asked and pointer.held_on_trunk == transform.code):
                 note = f"`{name}` is held by a rollback: `headwater rollback {name} --release` lets it build"
                 return Verdict("skip", "held", present, note)
+        if self._may_not_ask(transform):
+            note = f"`{transform.target}` keeps its version off the trunk: name it as a target to ask its model"
+            return Verdict("skip", "kept", present, note)
         if self.branch != TRUNK and transform.external and not asked:
             recipe = present[0].recipe
             if (recipe["code"], recipe["variables"]) == (transform.code, variables_of(transform)):

@@ -24,6 +24,7 @@ import duckdb
 from headwater.code.tree import Tree, is_glob
 from headwater.errors import HeadwaterError, Problem, StepError
 from headwater.quoting import fold
+from headwater.run import answers
 from headwater.run.audit import Audit
 from headwater.run.engine import Engine, Session, Written
 from headwater.run.modules import UserModules
@@ -72,6 +73,9 @@ class Step:
 
     def _call_function(self, modules: UserModules) -> None:
         spec = self._call.function
+        if "answers" in spec:
+            self._answer_rows(modules)
+            return
         arguments = {name: self._argument(each) for name, each in spec["parameters"].items()}
         function = getattr(modules.load(spec["module"]), spec["name"])
         declared = getattr(function, "declared", None)
@@ -96,6 +100,15 @@ class Step:
             if each["declares"] == "Output" and (written is None or is_empty):
                 hint = f"write its files into {name}.path" if is_empty else f"call {name}.write(table)"
                 raise StepError(f"the output `{each['name']}` was not written", hint)
+
+    def _answer_rows(self, modules: UserModules) -> None:
+        spec = self._call.function
+        assert spec["returns"]
+        function = getattr(modules.load(spec["module"]), spec["name"])
+        folder = self._argument(spec["parameters"]["model"]).path
+        rows = self._call.inputs[dataset_of(spec["parameters"]["rows"]["name"])]
+        answered = answers.of_function(self._session, function, folder, rows, *spec["answers"])
+        self.write(dataset_of(spec["returns"]["name"]), answered)
 
     def _folder(self, declaration: dict[str, Any], is_made: bool = True) -> Path:
         path = os.path.realpath(self._session.engine.aside())

@@ -17,6 +17,7 @@ from headwater.scan.checks import link_checks
 from headwater.scan.configured import find_exports, find_syncs
 from headwater.scan.facts import PythonFacts, SqlFacts
 from headwater.scan.libraries import Libraries
+from headwater.scan.models import find_models
 from headwater.scan.sources import find_sources
 from headwater.scan.sql.linking import Linker
 from headwater.transforms import Transform
@@ -118,11 +119,14 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     linker = Linker(files.sql, settings, files.libraries)
     transforms += linker.transforms
     problems = linker.problems
-    if files.python:
+    flows = {file: _content(path) for file, path in tree.code_files("flows").items() if file.endswith(".toml")}
+    flows = {file: content for file, content in flows.items() if b"model" in content}
+    if files.python or flows:
         from headwater.scan.python.linking import Modules
 
         modules = Modules(files.python, settings, files.libraries)
         transforms += modules.transforms()
+        transforms += find_models(flows, Cache(home, "models", files.stamp), modules) if flows else ()
         warnings += modules.warnings
         files.libraries.save()
     transforms += find_syncs(settings)

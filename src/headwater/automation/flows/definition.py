@@ -7,10 +7,10 @@ import tomllib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
-from headwater import clock
 from headwater.code.tree import Tree
+from headwater.config.calls import Duration, Http, Model, Table
 from headwater.config.validation import line_of
 from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.quoting import listed
@@ -19,36 +19,11 @@ MAX_BYTES = 1_000_000
 ACTIONS = ("build", "propagate", "run", "notify", "wait", "flow", "http", "model")
 
 
-def _duration(value: str | float) -> str | float:
-    try:
-        clock.seconds(value)
-    except Refusal:
-        raise ValueError("give a duration such as 30s, 10m or 2h") from None
-    return value
-
-
-Duration = Annotated[str | float, AfterValidator(_duration)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class Http(Table):
-    """`http = {...}`, or just its URL."""
-
-    url: str
-
-
-class Model(Table):
-    """`model = {...}`."""
-
-    output: str
-
-
 class Step(Table):
-    after: Names = []
+    after: Names = Field(default_factory=list)
     when: Literal["success", "failure", "always"] = "success"
     condition: str | None = Field(None, alias="if")
     for_each: list[Any] | str | None = None
@@ -67,7 +42,7 @@ class Step(Table):
     model: Model | None = None
 
     force: bool = False  # these two are for build and propagate
-    vars: dict[str, Any] = {}
+    vars: dict[str, Any] = Field(default_factory=dict)
     subject: str | None = None  # and these for notify
     message: str | None = None
 
@@ -77,7 +52,7 @@ class Step(Table):
 
     @property
     def reaches_outside(self) -> bool:
-        return self.actions[0] in ("run", "notify", "http")
+        return self.actions[0] in ("run", "notify", "http") or bool(self.model and self.model.url)
 
 
 class Definition(Table):
@@ -132,6 +107,9 @@ class Flow:
             if len(step.actions) != 1:
                 message = f"the step `{name}` has {listed(step.actions) or 'no action'}"
                 yield self.problem(("steps", name), message, f"give it one of {', '.join(ACTIONS)}")
+            if step.model and step.for_each is not None:
+                message = f"the step `{name}` asks its model about each row already"
+                yield self.problem(("steps", name, "for_each"), message, "take out `for_each`")
             for other in step.after:
                 if other not in self.steps:
                     hint = did_you_mean(other, self.steps, "name a step of this flow")

@@ -145,7 +145,10 @@ def check(view: View, flow: Flow, allow_external: bool) -> None:
                 problems.append(each.problem(key, f"unknown notification `{step.notify}`", hint))
             # A command may yet put a source's file in place.
             makes_files = any(other.run or other.flow for other in (*flow.steps.values(), *each.steps.values()))
-            for target in [*(step.build or ()), *filter(None, [step.propagate])]:
+            for target in [
+                *(step.build or ()),
+                *filter(None, [step.propagate, step.model.input if step.model else None]),
+            ]:
                 try:
                     resolve(view.graph, target, view.root)
                 except Refusal as refusal:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import filecmp
 import json
 import os
-import re
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from headwater.automation.flows.definition import Step
 from headwater.errors import Busy, StepError
 from headwater.project import Batch
 from headwater.project.results import json_rows
+from headwater.quoting import PLACEHOLDER, filled
 from headwater.run import processes
 from headwater.run.scheduler import Attempt
 from headwater.store import Status
@@ -44,14 +44,9 @@ class Call:
 
     def fill(self, text: str, encode: Callable[[str], str] = str) -> str:
         """Put the item's values for `{name}`. Other braces stay, and a value is never read for braces itself."""
-
-        def value(match: re.Match[str]) -> str:
-            if match[1] not in self.item:
-                return match[0]
-            found = self.item[match[1]]
-            return encode(found if isinstance(found, str) else "" if found is None else json.dumps(found, default=str))
-
-        return re.sub(r"(?<!\$)\{([^{}]+)\}", value, text)
+        used = ((name, self.item[name]) for name in PLACEHOLDER.findall(text) if name in self.item)
+        texts = {name: each if isinstance(each, str | None) else json.dumps(each, default=str) for name, each in used}
+        return filled(text, texts, encode)
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         table = self.running.project.query(sql, branch=self.running.view.branch)
@@ -94,11 +89,11 @@ def _follow(call: Call, batch: Batch) -> None:
         batch.wait()
 
 
-def _build(call: Call) -> None:
+def build(call: Call) -> None:
     running, step = call.running, call.step
     values = {name: call.fill(value) if isinstance(value, str) else value for name, value in step.vars.items()}
     options: Any = {"branch": running.view.branch, "force": step.force, "vars": values, "background": True}
-    options["started_by"] = f"flow {running.flow.name}"
+    options |= {"started_by": f"flow {running.flow.name}", "allow_external": running.allow_external}
     while not call.attempt.stopped.is_set():
         try:
             if step.propagate:
@@ -143,9 +138,8 @@ def _notify(call: Call) -> None:
     parts = [call.fill(step.message)] if step.message else []
     parts += [f"The step `{task.name}` failed: {task.error}" for task in failures]
     parts.append(f"See the log with `headwater flow logs {running.group_id}`.")
-    error = send(
-        running.view, step.notify or "", subject, "\n\n".join(parts), about=running.group_id, failed=bool(failures)
-    )
+    subject, body = running.scrub(subject), running.scrub("\n\n".join(parts))  # the flow has secrets of its own
+    error = send(running.view, step.notify or "", subject, body, about=running.group_id, failed=bool(failures))
     call.attempt.log(f"could not notify `{step.notify}`: {error}" if error else f"notified `{step.notify}`")
 
 
@@ -174,8 +168,8 @@ def _elsewhere(module: str) -> Callable[[Call], object]:
 
 
 _ACTIONS: dict[str, Callable[[Call], object]] = {
-    "build": _build,
-    "propagate": _build,
+    "build": build,
+    "propagate": build,
     "run": _run,
     "notify": _notify,
     "wait": lambda call: call.attempt.stopped.wait(clock.seconds(call.step.wait or 0)),

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from headwater import digests
 from headwater.config import Settings
+from headwater.declarations import Input, Output
 from headwater.errors import Problem
 from headwater.quoting import fold
 from headwater.scan import checks
@@ -59,6 +61,29 @@ class Modules:
                 module, closure = self._module_name(file), self._closure(file)
                 found += [self._transform(file, module, declared, closure) for declared in facts["transforms"]]
         return found
+
+    def row_function(self, dotted: str, output: str, model: str, rows: str) -> Transform | None:
+        """The transform that calls the plain function `module.name` with a stored model and each row."""
+        module, _, function = dotted.rpartition(".")
+        namesakes = self._by_stem.get(module, [])
+        file = self._at(f"transforms/{module.replace('.', '/')}") or (namesakes[0] if len(namesakes) == 1 else None)
+        if not file:
+            return None
+        closure = self._closure(file)
+        # A decorated or imported function has no unit of its name, and only running the module can show it.
+        if not closure.problems and not re.search(rf"\b{re.escape(function)}\b", self._text(file)):
+            return None
+        declared: Declared = {
+            "function": function,
+            "line": 1,
+            "returns": Output(output).as_dict(),
+            "parameters": {"model": Input(model).as_dict(), "rows": Input(rows).as_dict()},
+            "lines": {},
+            "always": False,
+            "timeout": None,
+            "retries": None,
+        }
+        return self._transform(file, self._module_name(file), declared, closure)
 
     def _module_name(self, file: str) -> str:
         """A file named like a library, such as calendar.py, must not take that library's place."""
