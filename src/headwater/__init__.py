@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from headwater.automation.flows import Flows
+    from headwater.automation.schedules import Schedules
     from headwater.declarations import Connection, File, Input, Output, Var, transform
     from headwater.errors import BuildFailed, Busy, HeadwaterError, Refusal
     from headwater.project import Project
@@ -22,6 +23,7 @@ __all__ = [
     "Output",
     "Project",
     "Refusal",
+    "Schedules",
     "Table",
     "Var",
     "transform",
@@ -30,6 +32,7 @@ __all__ = [
 # Loaded on first use, so that a transform's `import headwater` does not pay for the planner.
 _HOMES = {
     "automation.flows": ("Flows",),
+    "automation.schedules": ("Schedules",),
     "declarations": ("Connection", "File", "Input", "Output", "Var", "transform"),
     "errors": ("BuildFailed", "Busy", "HeadwaterError", "Refusal"),
     "project": ("Project",),

@@ -33,7 +33,10 @@ _COMMANDS = {
     "rollback": "branches",
     "gc": "branches",
     "optimize": "optimize",
+    "schedule": "schedules",
     "flow": "flows",
+    "notifications": "notifications",
+    "watch": "watch",
     "completion": "looking",
 }
 

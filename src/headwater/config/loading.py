@@ -28,9 +28,16 @@ def find_root(start: str | os.PathLike[str]) -> str:
 
 def load(folder: str, home: str) -> Settings:
     """The settings in `folder`. A git ref from before the project began has none, and gets the defaults."""
-    content = b""
+    return parse(read(folder), home)
+
+
+def read(folder: str) -> bytes:
     with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, FILE_NAME), "rb") as file:
-        content = file.read()
+        return file.read()
+    return b""
+
+
+def parse(content: bytes, home: str) -> Settings:
     if not content.strip():
         return Settings()
     import tomllib

@@ -85,7 +85,29 @@ class Export(_Table):
 class Notification(_Table):
     """`[notifications.NAME]`."""
 
-    url: str | list[str]
+    url: str | list[str] | None = None
+    to: str | list[str] | None = None
+    smtp: str | None = None
+    sender: str | None = None
+    user: str | None = None
+    password: str | None = None
+    security: Literal["starttls", "ssl", "none"] | None = None
+    timeout: Duration = "30s"
+
+
+@dataclass(frozen=True)
+class Schedule(_Table):
+    """`[schedules.NAME]`."""
+
+    cron: str = "0 6 * * *"
+    timezone: str | None = None
+    build: str | list[str] | None = None
+    propagate: str | None = None
+    flow: str | None = None
+    maintenance: bool = False
+    branch: str | None = None
+    on_success: str | list[str] | None = None
+    on_failure: str | list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -102,12 +124,14 @@ class Settings(_Table):
     timeout: Duration = "1h"
     retries: int = 0
     retention: Duration = "7d"
+    min_interval: Duration = "5m"
     vars: dict[str, Any] = field(default_factory=dict)
     materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
     syncs: dict[str, Sync] = field(default_factory=dict)
     exports: dict[str, Export] = field(default_factory=dict)
+    schedules: dict[str, Schedule] = field(default_factory=dict)
     notifications: dict[str, Notification] = field(default_factory=dict)
 
 
@@ -116,5 +140,6 @@ NAMED_TABLES: dict[str, type] = {
     "connections": Connection,
     "syncs": Sync,
     "exports": Export,
+    "schedules": Schedule,
     "notifications": Notification,
 }

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from headwater import clock
-from headwater.config.settings import NAMED_TABLES, Reading, Settings
+from headwater.config.settings import NAMED_TABLES, Reading, Schedule, Settings
 from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.quoting import fold
 
@@ -54,6 +54,10 @@ def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
             seen.add(fold(name))
     for name, entry in data.get("syncs", {}).items():
         yield from _wrong_sync(name, entry)
+    for name, entry in data.get("notifications", {}).items():
+        yield from _wrong_notification(name, entry)
+    for name, entry in data.get("schedules", {}).items():
+        yield from _wrong_schedule(name, Schedule(**entry), data)
     for place, entry in tables:
         for key in entry.keys() & _RULES.keys():
             rule, wanted = _RULES[key]
@@ -81,6 +85,54 @@ def _wrong_sync(name: str, entry: dict[str, Any]) -> Iterator[Fault]:
             yield (*place, key), f"`syncs.{name}.{key}` is for a file, not a database", "convert values in a `query`"
 
 
+def _wrong_notification(name: str, entry: dict[str, Any]) -> Iterator[Fault]:
+    place, given = ("notifications", name), {key for key, value in entry.items() if value}
+    if not given - {"timeout"}:
+        yield place, f"`notifications.{name}` needs a `url`, or `to` and `smtp`", "see docs/notifications.md"
+    elif given - {"url", "timeout"}:
+        for key in sorted({"to", "smtp"} - given):
+            yield place, f"`notifications.{name}` needs `{key}` to send e-mail", "see docs/notifications.md"
+        if "sender" not in given and not re.search(r"@|\$\{", entry.get("user", "")):
+            yield place, f"`notifications.{name}` needs a `sender`", "give the address that the e-mail comes from"
+        if len(given & {"user", "password"}) == 1:
+            yield place, f"`notifications.{name}` needs both `user` and `password`, or neither", "add the other"
+
+
+def _wrong_schedule(name: str, schedule: Schedule, data: dict[str, Any]) -> Iterator[Fault]:
+    from headwater.config.cron import Cron
+
+    place = ("schedules", name)
+    if not name.strip():
+        yield place, "a schedule needs a name", "write it like [schedules.nightly]"
+    if sum(map(bool, (schedule.build is not None, schedule.propagate, schedule.flow, schedule.maintenance))) != 1:
+        message = f"`schedules.{name}` needs exactly one of `build`, `propagate`, `flow` and `maintenance`"
+        yield place, message, "`build = []` builds everything"
+    known = list(map(fold, data.get("notifications", {})))
+    for key in ("on_success", "on_failure"):
+        given = getattr(schedule, key) or []
+        for each in [given] if isinstance(given, str) else given:
+            if fold(each) not in known:
+                hint = did_you_mean(each, known, f"add [notifications.{each}]")
+                yield (*place, key), f"unknown notification `{each}`", hint
+    try:
+        least = clock.seconds(limit := data.get("min_interval", Settings.min_interval))
+    except Refusal:
+        return  # that setting has a rule of its own
+    try:
+        cron = Cron(schedule.cron)
+    except Refusal as refusal:
+        yield (*place, "cron"), f"`schedules.{name}.cron`: {refusal.problem.message}", refusal.problem.hint
+        return
+    if cron.has_seconds and least >= 60:  # elsewhere a sixth field is the year, and all six would be misread
+        hint = "give five; a first field for seconds needs a `min_interval` under 1m"
+        yield (*place, "cron"), f"`schedules.{name}.cron` has six fields", hint
+    elif (gap := cron.smallest_gap()) < least:
+        message = f"`schedules.{name}` has firings {clock.spoken(gap)} apart, and `min_interval` is {limit}"
+        yield (*place, "cron"), message, f'fire less often, or put min_interval = "{gap:.0f}s" at the top of the file'
+    elif next(cron.after(clock.now()), None) is None and cron.expression.lower() != "manual":
+        yield (*place, "cron"), f"`schedules.{name}.cron` names a day that never comes", 'for that, write "manual"'
+
+
 def _is_dialect(name: str) -> object:
     from sqlglot import Dialect
 
@@ -93,9 +145,11 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "header_row": (lambda row: row >= 0, "the header's row, counted from 1, or 0 if there is none"),
     "jobs": (lambda jobs: jobs > 0, "a count of 1 or more"),
     "memory_limit": (lambda size: re.fullmatch(r"(?i)\d+(\.\d+)? ?[KMGT]i?B", size), 'a size such as "4GB"'),
+    "min_interval": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 1m"),
     "retention": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 12h or 30d"),
     "retries": (lambda count: count >= 0, "a count of 0 or more"),
     "separator": (lambda mark: len(mark) == 1 and mark not in '"\r\n', 'one character, such as ";" or "\\t"'),
+    "smtp": (lambda server: re.fullmatch(r"[^\s/@]+", server), 'a host and its port, as in "mail.example.com:587"'),
     "timeout": (clock.seconds, "a duration such as 30s, 10m or 2h"),
     "timezone": (lambda zone: zone == "UTC" or zoneinfo.ZoneInfo(zone), "a zone such as UTC or Europe/Berlin"),
 }

@@ -42,7 +42,7 @@ class View:
     ) -> None:
         self.root, self.store, self.overrides = root, store, dict(variables or {})
         self.repository = git = Repository.around(root)
-        self._local_settings = config.load(root, store.home)
+        self._local_settings = self._load(root)
         self.trunk = self._find_trunk()
         self._unwritable: Refusal | None = None
         if branch is not None and not branch.strip():
@@ -54,6 +54,9 @@ class View:
         if ref is not None:
             self._commit = self.commit_of(ref)
         self.key = TRUNK if self.branch == self.trunk else self.branch
+
+    def _load(self, folder: str) -> config.Settings:
+        return config.load(folder, self.store.home)
 
     def _find_trunk(self) -> str:
         git = self.repository
@@ -103,7 +106,7 @@ class View:
 
     @cached_property
     def settings(self) -> config.Settings:
-        stated = config.load(self.tree.folder, self.store.home) if self._commit else self._local_settings
+        stated = self._load(self.tree.folder) if self._commit else self._local_settings
         self._stated_variables = set(stated.vars)
         return config.with_overrides(stated, self.overrides)
 

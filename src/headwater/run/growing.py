@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 from headwater import digests
 from headwater.errors import StepError
@@ -81,13 +82,19 @@ def compacted(job: Job, session: Session, like: Version, files: list[StoredFile]
     rewritten about log n times.
     """
     kept: list[StoredFile] = []
-    for is_large, neighbours in itertools.groupby(files, lambda file: file["rows"] >= _LARGE_ROWS):
-        run = list(neighbours)
-        if not is_large and len(run) > _SMALL_FILES and (start := _first_too_short(run)) is not None:
+    for many, run in small_runs(files):
+        if many and (start := _first_too_short(run)) is not None:
             paths = [job.store.files.path(file) for file in run[start:]]
             run[start:] = _stored(job, session, like, parquet.select(paths, like.columns)) or run[-1:]
         kept += run
     return kept
+
+
+def small_runs(files: list[StoredFile]) -> Iterator[tuple[bool, list[StoredFile]]]:
+    """All the files, in runs of neighbours, each with whether it is many small ones."""
+    for is_large, neighbours in itertools.groupby(files, lambda file: file.get("rows", _LARGE_ROWS) >= _LARGE_ROWS):
+        run = list(neighbours)
+        yield not is_large and len(run) > _SMALL_FILES, run
 
 
 def _first_too_short(files: list[StoredFile]) -> int | None:

@@ -57,6 +57,18 @@ MIGRATIONS = [
     CREATE TABLE calls (
         scope TEXT NOT NULL, key TEXT NOT NULL, result TEXT NOT NULL, PRIMARY KEY (scope, key)
     ) WITHOUT ROWID;
+    CREATE TABLE deliveries (
+        id INTEGER PRIMARY KEY, at REAL NOT NULL, notification TEXT NOT NULL, subject TEXT NOT NULL, about TEXT,
+        error TEXT
+    );
+    CREATE TABLE schedules (
+        name TEXT PRIMARY KEY, timing TEXT NOT NULL, reached REAL NOT NULL, paused INTEGER NOT NULL, gone REAL
+    ) WITHOUT ROWID;
+    CREATE TABLE firings (
+        id TEXT NOT NULL UNIQUE, schedule TEXT NOT NULL, due REAL, started_by TEXT, started REAL NOT NULL,
+        finished REAL, status TEXT NOT NULL, error TEXT, batches TEXT NOT NULL, UNIQUE (schedule, due)
+    );
+    CREATE INDEX open_firings ON firings (schedule) WHERE finished IS NULL;
     CREATE TABLE logs (
         build INTEGER NOT NULL, number INTEGER NOT NULL, at REAL NOT NULL, text TEXT NOT NULL,
         PRIMARY KEY (build, number)

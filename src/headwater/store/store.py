@@ -3,9 +3,11 @@ from __future__ import annotations
 from headwater.store.branches import Branches
 from headwater.store.builds import Builds
 from headwater.store.catalog import Catalog
+from headwater.store.deliveries import Deliveries
 from headwater.store.files import Files
 from headwater.store.flows import FlowRuns
 from headwater.store.leases import Leases
+from headwater.store.schedules import Firings
 from headwater.store.versions import Versions
 
 
@@ -20,6 +22,8 @@ class Store:
         self.versions = Versions(self.catalog)
         self.branches = Branches(self.catalog)
         self.builds = Builds(self.catalog, self.leases)
+        self.deliveries = Deliveries(self.catalog)
+        self.firings = Firings(self.catalog, self.leases)
         self.flows = FlowRuns(self.catalog)
 
     def close(self) -> None:

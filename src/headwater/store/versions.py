@@ -136,6 +136,20 @@ class Versions:
         query = "SELECT 1 FROM versions WHERE id IN (SELECT value FROM json_each(?)) AND instr(checked, '.') LIMIT 1"
         return bool(self._catalog.value(query, [_encode(ids)]))
 
+    def refile(self, version: Version, now: float) -> None:
+        """Give a version other files with the same rows.
+
+        A reader may still be on the old ones, so they go to a copy that nothing points to, and gc frees them in time.
+        """
+        self._catalog.rows(
+            "INSERT INTO versions (dataset, kind, digest, fingerprint, slot, code, rows, created, seconds, checked,"
+            " inputs, body) SELECT dataset, kind, digest, '', slot, code, rows, ?, 0, checked, inputs, body"
+            " FROM versions WHERE id = ?",
+            [now, version.id],
+        )
+        update = "UPDATE versions SET body = json_set(body, '$[1]', json(?)) WHERE id = ?"
+        self._catalog.rows(update, [_encode(version.files), version.id])
+
     def reject(self, branch: str, version: Version) -> None:
         self._catalog.rows("INSERT OR REPLACE INTO rejections VALUES (?, ?, ?)", [branch, version.dataset, version.id])
 

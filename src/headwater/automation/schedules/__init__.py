@@ -1,0 +1,7 @@
+"""`[schedules.NAME]`: builds, flows and maintenance at set times."""
+
+from headwater.automation.schedules.daemon import Daemon
+from headwater.automation.schedules.schedules import Entry, Schedules
+from headwater.store.schedules import Firing
+
+__all__ = ["Daemon", "Entry", "Firing", "Schedules"]

@@ -1,0 +1,45 @@
+"""Compaction, then gc."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from headwater import clock
+from headwater.project.view import View
+from headwater.run.engine import Engine, Session
+from headwater.run.growing import small_runs
+from headwater.store import StoredFile, Version
+from headwater.store.collection import collect
+from headwater.store.leases import lease_name
+
+
+def maintain(view: View) -> None:
+    compact(view)
+    collect(view.store, clock.seconds(view.settings.retention), dry_run=False)
+
+
+def compact(view: View) -> None:
+    """Join the small files of each present version. It keeps its id, rows, order and digest, so nothing goes stale."""
+    store = view.store
+    lease = store.leases.take(lease_name("c"))
+    engine = Engine(store, view.settings, lease.folder)
+    try:
+        for version in store.versions.where("kind = 'table' AND id IN (SELECT version FROM pointers)"):
+            if not any(many for many, _ in small_runs(version.files)) or not store.files.claim(version.files):
+                continue
+            with engine.session() as session:
+                runs = [_joined(session, version, run) if many else run for many, run in small_runs(version.files)]
+            compacted = replace(version, files=[file for run in runs for file in run])
+            store.files.flush([compacted])
+            with store.catalog.transaction():
+                store.versions.refile(compacted, clock.now())
+    finally:
+        engine.close()
+        lease.release()
+
+
+def _joined(session: Session, version: Version, run: list[StoredFile]) -> list[StoredFile]:
+    written = session.write(session.select(replace(version, files=run)))
+    file = session.engine.store.files.take(written.path)
+    file["rows"] = written.rows
+    return [file]

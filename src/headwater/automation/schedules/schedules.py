@@ -1,0 +1,256 @@
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from headwater import clock
+from headwater.automation.schedules.firing import Running, names, notify, perform
+from headwater.automation.schedules.steady import SteadyProject, SteadyView
+from headwater.config.cron import Cron
+from headwater.config.settings import Schedule
+from headwater.errors import Busy, HeadwaterError, Problem, Refusal, did_you_mean
+from headwater.project import Project
+from headwater.project.view import View
+from headwater.quoting import fold
+from headwater.store.leases import lease_name
+from headwater.store.schedules import Firing, State
+
+if TYPE_CHECKING:
+    from headwater.automation.schedules.remap import Suggestion
+    from headwater.config.editing import Edit
+
+_DIED = "the process that ran this firing died"
+
+
+@dataclass
+class Entry:
+    name: str
+    settings: Schedule
+    timezone: str
+    words: str
+    paused: bool
+    next: datetime | None
+    last: Firing | None
+    warnings: list[str]
+
+    @property
+    def action(self) -> str:
+        given = self.settings
+        if given.build is not None:
+            return f"build {', '.join(names(given.build)) or 'everything'}"
+        return (
+            f"flow {given.flow}" if given.flow else f"propagate {given.propagate}" if given.propagate else "maintenance"
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {"next": self.next and self.next.isoformat(), "last": self.last and self.last.as_dict()}
+        own = {key: value for key, value in vars(self).items() if key != "settings"}
+        return {"name": self.name, **asdict(self.settings), **own, "action": self.action, **plain}
+
+
+class Schedules:
+    """The schedules in the trunk's settings, whatever is checked out. `action` is what a firing does."""
+
+    def __init__(self, project: Project, action: Callable[[Running], object] = perform) -> None:
+        self.project, self._action = SteadyProject(project), action
+        self._catalog, self._firings = project.store.catalog, project.store.firings
+
+    def problems(self) -> Sequence[Problem]:
+        """What is wrong with the trunk's settings, while the last good ones stand in."""
+        fault = self.project.trunk().fault
+        return fault.problems if fault else []
+
+    def get(self, name: str) -> Entry:
+        name = _known(self.project.trunk(), name)
+        return next(entry for entry in self.list() if entry.name == name)
+
+    def history(self, name: str | None = None, *, limit: int = 20) -> Sequence[Firing]:
+        """Newest first. A schedule's history outlives it."""
+        view = self.project.trunk()
+        self._reap(view)
+        found = self._firings.find(name and fold(name), limit)
+        if name and not found:
+            _known(view, name)
+        return found
+
+    def fire_due(self) -> tuple[list[Running], list[Problem]]:
+        """Start what is due, without waiting for it. Also answers what is wrong with the settings."""
+        view, started = self.project.trunk(), []
+        self._reap(view)
+        with self._catalog.transaction():
+            now, states = clock.now(), self._see(view)
+            busy = {each.schedule for each in self._firings.running()}
+            for name, schedule in view.settings.schedules.items():
+                if states[name].paused or name in busy:  # a busy one stays owed, and all that it misses is one firing
+                    continue
+                if (due := view.cron(schedule).latest(states[name].reached, float(now))) is not None:
+                    self._firings.put(name, states[name]._replace(reached=due))
+                    if self._firings.claim(id := lease_name("f"), name, due, None):
+                        started.append(Running(self.project, view, name, id))
+        for running in started:
+            running.start(self._action)
+        return started, view.fault.problems if view.fault else []
+
+    def tick(self) -> Sequence[Firing]:
+        """One round: fire what is due, and wait for it."""
+        return _waited(self.fire_due()[0])
+
+    def run(self, name: str, *, background: bool = False, started_by: str | None = None) -> Firing:
+        """Fire by hand. If it is running, wait for that first; in the background, raise Busy instead."""
+        while True:
+            view = self.project.trunk()
+            name = _known(view, name)
+            self._reap(view)
+            with self._catalog.transaction():
+                if self._see(view)[name].paused:
+                    raise Refusal(f"the schedule `{name}` is paused", f"run `headwater schedule resume {name}` first")
+                if all(each.schedule != name for each in self._firings.running()):
+                    self._firings.claim(id := lease_name("f"), name, None, started_by)
+                    running = Running(self.project, view, name, id)
+                    break
+            if background:
+                raise Busy(f"the schedule `{name}` is running", f"see `headwater schedule history {name}`")
+            time.sleep(0.25)
+        running.start(self._action)
+        return running.record if background else _waited([running])[0]
+
+    def pause(self, name: str) -> None:
+        self._set_paused(name, True)
+
+    def resume(self, name: str) -> None:
+        """The times that passed during the pause are not made up for."""
+        self._set_paused(name, False)
+
+    def _set_paused(self, name: str, paused: bool) -> None:
+        view = self.project.trunk()
+        name = _known(view, name)
+        with self._catalog.transaction():
+            if (state := self._see(view)[name]).paused != paused:
+                self._firings.put(name, state._replace(paused=paused, reached=clock.now()))
+
+    def save(self, name: str, table: Mapping[str, Any]) -> Entry:
+        """Add or replace `[schedules.NAME]`. Keys whose value is None are left out."""
+        import tomlkit
+
+        edit = self._edit()
+        tables: Any = edit.document.setdefault("schedules", tomlkit.table(is_super_table=True))
+        given = {key: value for key, value in table.items() if value is not None}
+        own = next((tables[key] for key in tables if fold(key) == fold(name)), None)
+        try:
+            if own is None:
+                tables[name] = given
+            else:  # key by key, which keeps the comments
+                for key in own.keys() - given.keys():
+                    del own[key]
+                own.update({key: value for key, value in given.items() if own.get(key) != value})
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"`{name}` cannot be written as TOML: {error}", "see docs/schedules.md") from None
+        self._commit(edit)
+        return self.get(name)
+
+    def delete(self, name: str) -> None:
+        edit = self._edit()
+        edit.remove("schedules", _known(self.project.trunk(), name))
+        self._commit(edit)
+
+    def _edit(self) -> Edit:
+        from headwater.config.editing import Edit
+
+        if (trunk := self.project.trunk()).tree.commit:
+            message = f"schedules are in the settings of {trunk.branch}, which is not checked out"
+            raise Refusal(message, f"check out {trunk.branch}, or edit headwater.toml here and merge it")
+        return Edit(self.project.root)
+
+    def _commit(self, edit: Edit) -> None:
+        edit.save()
+        view = self.project.trunk()
+        with self._catalog.transaction():
+            self._see(view)
+
+    def suggest(self, name: str) -> Sequence[Suggestion]:
+        """The likeliest new name of each target that is gone. It goes by the working tree, where a rename is made."""
+        from headwater.automation.schedules import remap
+
+        view = View(self.project.root, self.project.store)
+        return remap.suggest(view, view.settings.schedules[_known(view, name)])
+
+    def remap(self, name: str, renames: Mapping[str, str]) -> None:
+        """Replace targets, old by new, in the working tree's settings."""
+        from headwater.automation.schedules import remap
+        from headwater.config.editing import Edit
+
+        edit, view = Edit(self.project.root), View(self.project.root, self.project.store)
+        remap.apply(edit, view, _known(view, name), renames)
+
+    def _see(self, view: SteadyView) -> dict[str, State]:
+        view.remember()
+        crons = {name: view.cron(each) for name, each in view.settings.schedules.items()}
+        return self._firings.see({name: f"{cron.expression} {cron.zone}" for name, cron in crons.items()}, clock.now())
+
+    def _reap(self, view: SteadyView) -> None:
+        if not self._firings.abandoned():
+            return
+        with self._catalog.transaction():  # asked again, as one may have ended meanwhile, and only one process may tell
+            for firing in (dead := self._firings.abandoned()):
+                self._firings.close(firing.id, "FAILED", _DIED)
+        for firing in dead:
+            hint = f"run it again with `headwater schedule run {firing.schedule}`"
+            notify(view, firing.schedule, "FAILED", HeadwaterError(_DIED, hint))
+
+    def list(self) -> Sequence[Entry]:
+        from headwater.automation.schedules.targets import warnings
+
+        view, entries = self.project.trunk(), []
+        self._reap(view)
+        states, warned = self._firings.states(), warnings(self.project, view)
+        for name, schedule in view.settings.schedules.items():
+            cron, paused = view.cron(schedule), name in states and bool(states[name].paused)
+            coming = None if paused else next(cron.after(clock.now()), None)
+            last = next(iter(self._firings.find(name, 1)), None)
+            at = None if coming is None else cron.local(coming)
+            entries.append(Entry(name, schedule, str(cron.zone), cron.words(), paused, at, last, warned[name]))
+        return entries
+
+    def next(
+        self, which: str, zone: str | None = None, count: int = 5, *, start: str | datetime | None = None
+    ) -> Sequence[datetime]:
+        """The coming times of a schedule or a cron expression. A `start` with no offset is in the schedule's zone."""
+        view = self.project.trunk()
+        is_cron = fold(which) not in view.settings.schedules and (" " in which or which[:1] == "@" or which == "manual")
+        schedule = Schedule(cron=which) if is_cron else view.settings.schedules[_known(view, which)]
+        cron = Cron(schedule.cron, zone or schedule.timezone or view.settings.timezone)
+        if isinstance(start, str):
+            with suppress(ValueError):
+                start = datetime.fromisoformat(start)
+        if isinstance(start, datetime) and not start.tzinfo:
+            start = start.replace(tzinfo=cron.zone)
+        try:
+            times = cron.after(clock.now() if start is None else clock.moment(start))
+            return [cron.local(each) for each in itertools.islice(times, max(count, 0))]
+        except (OverflowError, ValueError):
+            raise Refusal("those times lie outside the calendar", "ask for years from 1 to 9999") from None
+
+
+def _known(view: View, name: str) -> str:
+    if fold(name) not in (known := view.settings.schedules):
+        hint = did_you_mean(name, known, f"add [schedules.{name}] to headwater.toml on {view.branch}")
+        raise Refusal(f"there is no schedule `{name}`", hint)
+    return fold(name)
+
+
+def _waited(started: list[Running]) -> list[Firing]:
+    try:
+        for running in started:
+            running.done.wait()
+    except KeyboardInterrupt:
+        for running in started:
+            running.cancel()
+        for running in started:
+            running.done.wait()
+        raise
+    return [running.record for running in started]

@@ -1,0 +1,51 @@
+"""What schedules write: targets that are gone, and datasets that two of them share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from headwater.automation.schedules.firing import names
+from headwater.automation.schedules.steady import SteadyProject, SteadyView
+from headwater.config.settings import Schedule
+from headwater.errors import Refusal
+from headwater.plan.selection import Request, select
+from headwater.project.view import View
+from headwater.quoting import listed
+
+
+def warnings(project: SteadyProject, trunk: SteadyView) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {name: [] for name in trunk.settings.schedules}
+    written: dict[str, set[tuple[str, str]]] = {}
+    for name, schedule in trunk.settings.schedules.items():
+        try:
+            view = project.view(schedule.branch) if schedule.branch else trunk
+            written[name] = {(view.key, each) for request in _requests(view, schedule) for each in _made(view, request)}
+        except Refusal as refusal:
+            way_out = "" if schedule.flow else f"; after a rename, run `headwater schedule remap {name}`"
+            found[name].append(f"`{name}` cannot run: {refusal.problem.message}{way_out}")
+    for first, second in itertools.combinations(written, 2):
+        if shared := sorted(dataset for _, dataset in written[first] & written[second]):
+            for name in (first, second):
+                found[name].append(f"`{first}` and `{second}` both write {listed(shared)}")
+    return found
+
+
+def _requests(view: View, schedule: Schedule) -> Iterator[Request]:
+    if schedule.flow:
+        from headwater.automation.flows import definition
+
+        for flow in definition.with_nested(view.tree, definition.read(view.tree, schedule.flow)):
+            for step in flow.steps.values():
+                if step.for_each is None and (step.build is not None or step.propagate):
+                    yield Request(step.build or (), step.propagate)
+    elif schedule.propagate:
+        yield from (Request([schedule.propagate]), Request(root=schedule.propagate))
+    elif schedule.build is not None:
+        yield Request(names(schedule.build))
+
+
+def _made(view: View, request: Request) -> set[str]:
+    """A source is left out: whoever reads it only records the file as it is."""
+    wanted = select(view.graph, request, lambda name: True, view.root).wanted
+    return {name for each in wanted if each.kind != "source" for name in each.outputs}

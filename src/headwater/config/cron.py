@@ -1,0 +1,92 @@
+"""When a cron expression fires. Every time that goes in or out is an instant, so no repeated hour is ambiguous."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from headwater.errors import Refusal
+
+_HINT = 'give minute, hour, day, month and weekday, as in "0 6 * * MON-FRI"; or @daily and its kin; or "manual"'
+_DAY = 86400
+_KIN = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_START = datetime(2000, 1, 1)
+
+
+class Cron:
+    def __init__(self, text: str, zone: str = "UTC") -> None:
+        text = " ".join(text.split())
+        self.expression = _KIN.get(text.lower(), text)
+        self.has_seconds = len(self.expression.split()) == 6
+        try:
+            self.zone = UTC if zone == "UTC" else ZoneInfo(zone)
+        except (LookupError, ValueError, OSError):
+            raise Refusal(f"`{zone}` is not a time zone", "give a zone such as UTC or Europe/Berlin") from None
+        try:
+            self._fields = None if text.lower() == "manual" else CronSim(self.expression, _START)
+        except (CronSimError, ValueError) as error:
+            raise Refusal(f"`{text}` is not a cron expression: {str(error).lower()}", _HINT) from None
+
+    def words(self) -> str:
+        return self._fields.explain() if self._fields else "Only by hand"
+
+    def local(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, self.zone)
+
+    def after(self, moment: float) -> Iterator[float]:
+        """A skipped time fires right after the gap, and a repeated one the first time round.
+
+        What fires in every hour names no time of day, and keeps its pace through both changes.
+        """
+        if not self._fields:
+            return
+        start = self.local(moment)
+        if len(self._fields.hours) == 24:
+            # cronsim follows elapsed time only where the hour is spelled with a star.
+            times: Iterator[datetime] = CronSim(
+                " ".join([*self._fields.parts[:2], "*", *self._fields.parts[3:]]), start
+            )
+        else:
+            times = map(self._placed, CronSim(self.expression, start.replace(tzinfo=None)))
+        for time in times:
+            if time.timestamp() > moment:  # from within a repeated hour, some of them are past
+                yield (moment := time.timestamp())
+
+    def _placed(self, wall: datetime) -> datetime:
+        while self.local((placed := wall.replace(tzinfo=self.zone, fold=0)).timestamp()).replace(tzinfo=None) != wall:
+            wall = wall.replace(second=0) + timedelta(minutes=1)
+        return placed
+
+    def latest(self, since: float, until: float) -> float | None:
+        """The last time after `since` and up to `until`, found without walking through all of a long downtime."""
+        if next(self.after(since), until + 1) > until:
+            return None
+        span = 60
+        while not (found := list(itertools.takewhile(until.__ge__, self.after(max(since, until - span))))):
+            span *= 8
+        return found[-1]
+
+    def smallest_gap(self) -> float:
+        """In seconds on the wall clock, wherever it falls: `*/7` has a gap of 4 minutes at the top of the hour."""
+        if not (fields := self._fields):
+            return float("inf")
+        times = sorted(h * 3600 + m * 60 + s for h in fields.hours for m in fields.minutes for s in fields.seconds)
+        gaps: list[float] = [later - earlier for earlier, later in itertools.pairwise(times)]
+        days = CronSim(" ".join(["0", "0", *fields.parts[3:]]), _START)
+        for first, second in itertools.pairwise(days):
+            gaps.append((second - first).days * _DAY - times[-1] + times[0])
+            if (second - first).days == 1 or second.year > _START.year + 28:  # by then the calendar repeats
+                break
+        return min(gaps, default=float("inf"))

@@ -1,0 +1,97 @@
+"""What schedules remember: how far each has got, and its firings."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from headwater import clock
+from headwater.store.builds import Status
+from headwater.store.catalog import Catalog
+from headwater.store.leases import Leases
+
+_MID_EDIT = 60  # seconds for which a schedule may be missing from the settings, and still be the same one
+
+
+class State(NamedTuple):
+    timing: str  # the cron and zone that `reached` is about
+    reached: float  # no time up to this one is owed
+    paused: bool
+    gone: float | None  # since when the settings have lacked it
+
+
+class Firing(NamedTuple):
+    id: str  # also the name of its lease
+    schedule: str
+    due: float | None  # None for one by hand
+    started_by: str | None
+    started: float
+    finished: float | None
+    status: Status
+    error: str | None
+    batches: list[str]
+
+    @property
+    def group_id(self) -> str | None:
+        return self.batches[-1] if self.batches else None
+
+    def as_dict(self) -> dict[str, Any]:
+        times = {name: clock.iso(getattr(self, name)) for name in ("due", "started", "finished")}
+        return self._asdict() | times | {"group_id": self.group_id}
+
+
+class Firings:
+    """Whatever writes is called within a transaction."""
+
+    def __init__(self, catalog: Catalog, leases: Leases) -> None:
+        self._catalog, self._leases = catalog, leases
+
+    def states(self) -> dict[str, State]:
+        return {name: State(*rest) for name, *rest in self._catalog.rows("SELECT * FROM schedules")}
+
+    def see(self, timings: dict[str, str], now: float) -> dict[str, State]:
+        """Note the schedules that there are. One that is new, or has new times, is owed nothing from before now."""
+        states = self.states()
+        for name in states.keys() | timings.keys():
+            old = states.get(name)
+            if old and name not in timings:
+                new = old._replace(gone=now if old.gone is None else old.gone)
+            elif old and old.timing == timings[name] and (old.gone is None or now - old.gone <= _MID_EDIT):
+                new = old._replace(gone=None)
+            else:
+                new = State(timings[name], now, bool(old and old.paused), None)
+            if new != old:
+                self.put(name, new)
+                states[name] = new
+        return states
+
+    def put(self, name: str, state: State) -> None:
+        self._catalog.rows("INSERT OR REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", [name, *state])
+
+    def claim(self, id: str, name: str, due: float | None, started_by: str | None) -> bool:
+        """False if that time has fired before."""
+        insert = "INSERT OR IGNORE INTO firings VALUES (?, ?, ?, ?, ?, NULL, 'RUNNING', NULL, '') RETURNING 1"
+        return bool(self._catalog.value(insert, [id, name, due, started_by, clock.now()]))
+
+    def attach(self, id: str, batch: str) -> None:
+        self._catalog.rows("UPDATE firings SET batches = batches || ' ' || ? WHERE id = ?", [batch, id])
+
+    def close(self, id: str, status: Status, error: str | None) -> None:
+        update = "UPDATE firings SET finished = ?, status = ?, error = ? WHERE id = ?"
+        self._catalog.rows(update, [clock.now(), status, error, id])
+
+    def running(self) -> list[Firing]:
+        return self._select("INDEXED BY open_firings WHERE finished IS NULL", [])
+
+    def abandoned(self) -> list[Firing]:
+        return [each for each in self.running() if not self._leases.is_held(each.id)]
+
+    def get(self, id: str) -> Firing:
+        return self._select("WHERE id = ?", [id])[0]
+
+    def find(self, name: str | None, limit: int) -> list[Firing]:
+        """Newest first."""
+        return self._select("WHERE ?1 IS NULL OR schedule = ?1 ORDER BY rowid DESC LIMIT ?2", [name, limit])
+
+    def _select(self, rest: str, parameters: list[Any]) -> list[Firing]:
+        rows = self._catalog.rows(f"SELECT * FROM firings {rest}", parameters)
+        return [Firing._make([*row[:-1], row[-1].split()]) for row in rows]
