@@ -43,7 +43,7 @@ class Running:
         self.tasks: dict[str, Task] = {}
         self.error: BaseException | None = None
         self.done = threading.Event()
-        self._scrub = scrubber(view.settings, flow.text)
+        self.scrub = scrubber(view.settings, flow.text)
         # What dealt with the failure runs again as the new outcome asks; all else that succeeded stays done.
         succeeded = {name for name, build in earlier.steps.items() if build.status == "SUCCESS"} if earlier else set()
         self._already = succeeded - flow.handlers
@@ -105,12 +105,12 @@ class Running:
         store, changed = self.project.store, []
         for task in tasks:
             if (build := self.builds[task.id]).status != _status(task):
-                build.status, build.error = _status(task), task.error and self._scrub(task.error)
+                build.status, build.error = _status(task), task.error and self.scrub(task.error)
                 build.started, build.finished, build.reused = task.started, task.finished, task.name in self._already
                 changed.append(build)
         with store.catalog.transaction():
             store.builds.update(changed)
-            store.builds.append_log((*line[:3], self._scrub(line[3])) for task in tasks for line in task.lines)
+            store.builds.append_log((*line[:3], self.scrub(line[3])) for task in tasks for line in task.lines)
         for build in changed if self._on_change else ():
             self._on_change(replace(build))  # type: ignore[misc]
 

@@ -1,0 +1,110 @@
+"""Builds what a change has made stale, and no more."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from headwater import digests
+from headwater.automation.changes import Change, matched, snapshot
+from headwater.plan import Rebuilder, Request
+from headwater.plan.planner import foresee
+from headwater.project import Batch, Project, building
+from headwater.project.view import View
+from headwater.store import Build
+from headwater.transforms import Transform
+
+
+class Follower:
+    """Call `build` with each of a project's `Changes`.
+
+    The store says what is stale, not the list of changed files: so a switch of branch, an edited macro and a batch
+    that was cancelled all need no rule of their own.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        stop: threading.Event | None = None,
+        *,
+        exports: bool = False,
+        vars: Mapping[str, Any] | None = None,
+        jobs: int | None = None,
+    ) -> None:
+        self._project, self._stop = project, stop or threading.Event()
+        self._exports, self._vars, self._jobs = exports, vars, jobs
+        self._failed: set[str] = set()  # a database that is down is not asked again at each save
+
+    def build(self, change: Change, **listeners: Callable[..., None]) -> Batch | None:
+        """None if nothing can or need be built. `listeners` are those of `Project.build`."""
+        if (view := change.view) is None:
+            return None
+        view.must_be_writable()
+        if not (stale := {each.target: each for each in self._stale(view, change.unfinished)}):
+            return None
+        files = {name: snapshot(matched(view.tree, each.files)) for name, each in stale.items() if each.files}
+        request = Request(list(stale), target_only=True, by_name=False)
+        options: Any = {"exports": self._exports, "jobs": self._jobs, "started_by": "watch", **listeners}
+        options |= {"keep_going": True, "wait": True, "background": True}
+        views = [view]  # after queueing behind another batch, the code is read again
+        batch = building.build(lambda: views.pop() if views else self._project.view(vars=self._vars), request, options)
+
+        def is_overtaken(build: Build) -> bool:
+            """A file that it has yet to read is being written again. That change will start it anew."""
+            name = build.target_id
+            return name in files and files[name] != snapshot(matched(view.tree, stale[name].files))
+
+        try:
+            while not batch.done:
+                if self._stop.wait(0.05) or any(is_overtaken(each) for each in batch.builds if not each.is_over):
+                    break
+        finally:
+            if not batch.done:
+                batch.cancel()
+            batch.wait(check=False)
+        failed = (stale.get(build.target_id) for build in batch.builds if build.status == "FAILED")
+        self._failed.update(_attempt(view, each) for each in failed if each and each.external)
+        return batch
+
+    def _stale(self, view: View, unfinished: set[str]) -> list[Transform]:
+        """What has changed and all below it, but for what is broken, is half written, or lies below such a step."""
+        graph, rebuilder = view.graph, view.rebuilder()
+        chosen: dict[Transform, None] = {}
+        blocked: set[Transform] = set()
+        for each in graph.ordered(graph.transforms):
+            if each.kind == "export" and not self._exports:
+                continue
+            if (
+                each.problems
+                or blocked.intersection(graph.waits_for(each))
+                or (unfinished and unfinished.intersection(matched(view.tree, each.files)))
+            ):
+                blocked.add(each)
+            elif each.external and _attempt(view, each) in self._failed:
+                if not all(map(rebuilder.present, each.outputs)):
+                    blocked.add(each)
+            else:
+                above = graph.before(each) if each.always else graph.waits_for(each)
+                if any(other in chosen for other in above) or _has_changed(rebuilder, each):
+                    chosen[each] = None
+        rebuilder.contents.save()
+        return list(chosen)
+
+
+def _has_changed(rebuilder: Rebuilder, transform: Transform) -> bool:
+    """Whether it has a reason to run, other than that it always does."""
+    verdict = foresee(rebuilder, [transform])[transform]
+    if verdict.action in ("skip", "check") or transform.kind == "export":
+        return verdict.action != "skip"
+    present = map(rebuilder.present, transform.outputs)
+    return not all(
+        version and (version.fingerprint, version.slot) == (verdict.fingerprint, slot)
+        for slot, version in enumerate(present)
+    )
+
+
+def _attempt(view: View, transform: Transform) -> str:
+    checks = [check.text for check in transform.checks]
+    facts = view.key, transform.id, transform.code, transform.variables, checks, view.settings.connections
+    return digests.of_value(repr(facts))
