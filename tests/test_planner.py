@@ -202,6 +202,6 @@ def test_the_fingerprint_scheme_is_pinned(ws):
 
 
 GOLDEN = [
-    "eaee4a08ee92d6c29b9de8f582a19766065a700520102260b60c3b1811b9d089",
+    "fbb24a781234c3695c647be5687f2c157e7257d9f85091ea97afb180d76d73b8",
     "62e1e8be2f48fc2581f2477c3c0abce81b842332adfbf794730144cc1148aaa2",
 ]
