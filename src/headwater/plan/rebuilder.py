@@ -199,7 +199,7 @@ class Rebuilder:
 
     def _may_not_ask(self, transform: Transform) -> bool:
         """A remote model is sent the rows and charges for them, so a branch asks it only when told to."""
-        is_asked = transform in self.named or self.request.allow_external
+        is_asked = transform in self.named if self.request.allow_external is None else self.request.allow_external
         return transform.kind == "model" and self.branch != TRUNK and not is_asked
 
     def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:

@@ -23,7 +23,7 @@ class Request:
     full_refresh: bool = False  # also discard what has been accumulated
     verify: bool = False  # build each incremental step in full too, and compare
     exports: bool = True  # else only those that are named
-    allow_external: bool = False  # off the trunk, ask the remote models that are not named too
+    allow_external: bool | None = None  # whether to ask remote models off the trunk; by default, those named
     by_name: bool = True  # the user named the targets, which lets a kept or pinned one run
 
 

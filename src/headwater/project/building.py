@@ -22,7 +22,7 @@ class PlanOptions(TypedDict, total=False):
     full_refresh: bool  # force, and also discard the rows that syncs and transforms have accumulated
     verify: bool  # build each incremental step in full too, and fail if the rows differ
     exports: bool  # run the exports that are not named too; the default, unless `vars` is given
-    allow_external: bool  # off the trunk, ask the remote models that are not named too
+    allow_external: bool  # whether to ask remote models off the trunk; by default, those that are named
     wait: bool  # queue behind a batch that writes the same datasets, rather than be refused
 
 
@@ -53,7 +53,7 @@ def plan(view: View, request: Request, options: PlanOptions) -> tuple[Plan, Rebu
         force=options.get("force") or view.settings.rebuild == "always",
         full_refresh=options.get("full_refresh", False),
         verify=options.get("verify", False),
-        allow_external=options.get("allow_external", False),
+        allow_external=options.get("allow_external"),
         exports=options.get("exports", not view.overrides),
     )
     made = make_plan(rebuilder, request, view.branch, view.scan.problems)
