@@ -37,6 +37,8 @@ _COMMANDS = {
     "flow": "flows",
     "notifications": "notifications",
     "watch": "watch",
+    "serve": "serve",
+    "token": "serve",
     "completion": "looking",
 }
 

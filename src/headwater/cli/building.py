@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
@@ -97,6 +98,7 @@ def follow(start: Callable[..., Batch], as_json: bool, trace: IO[str] | None = N
     with Progress() as progress:
         batch = start(
             check=False,
+            started_by=os.environ.get("USER") or os.environ.get("LOGNAME") or "command line",
             on_plan=progress.on_plan,
             on_change=progress.on_change,
             on_queue=lambda busy: tell("waiting", busy.problem.message),

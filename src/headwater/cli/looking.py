@@ -116,7 +116,7 @@ def show(dataset: str, limit: int, as_json: bool, **given: Any) -> None:
 @click.option("--column", help="Follow this one column.")
 @click.option("--direction", type=click.Choice(["upstream", "downstream"]), default="upstream", show_default=True)
 @click.option(
-    "--format", "form", type=click.Choice(["text", "json", "mermaid", "dot"]), default="text", show_default=True
+    "--format", "form", type=click.Choice(["text", "json", "mermaid", "dot", "svg"]), default="text", show_default=True
 )
 @options.together(options.branch, options.as_json)
 def lineage(dataset: str, column: str | None, form: str, as_json: bool, **given: Any) -> None:
@@ -127,7 +127,7 @@ def lineage(dataset: str, column: str | None, form: str, as_json: bool, **given:
     if as_json or form == "json":
         show_json(found)
     else:
-        say({"text": found.tree, "mermaid": found.mermaid, "dot": found.dot}[form]())
+        say({"text": found.tree, "mermaid": found.mermaid, "dot": found.dot, "svg": found.svg}[form]())
 
 
 @click.command()

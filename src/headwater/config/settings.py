@@ -123,6 +123,7 @@ class Settings(_Table):
     memory_limit: str | None = None
     timeout: Duration = "1h"
     retries: int = 0
+    public: bool = False
     retention: Duration = "7d"
     min_interval: Duration = "5m"
     vars: dict[str, Any] = field(default_factory=dict)

@@ -65,6 +65,11 @@ class Lineage:
     def mermaid(self) -> str:
         return mermaid({name: node["kind"] for name, node in self.nodes.items()}, self.edges)
 
+    def svg(self) -> str:
+        from headwater.graph.layout import svg
+
+        return svg({name: node["kind"] for name, node in self.nodes.items()}, self.edges)
+
     def dot(self) -> str:
         def quoted(name: str) -> str:
             return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'

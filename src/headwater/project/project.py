@@ -58,6 +58,7 @@ class Project:
         self.root = find_root(path)
         self.store = Store(home_of(self.root))
         self.builds = Builds(self.store)
+        self.tokens = self.store.tokens
 
     @classmethod
     def init(cls, path: str | os.PathLike[str] = ".", *, example: bool = False) -> Project:

@@ -18,6 +18,9 @@ Status = Literal[
 ]  # only a flow's step is ever skipped
 
 
+_RECENT = 6000
+
+
 @dataclass(slots=True)
 class Build:
     """One step of one batch."""
@@ -170,6 +173,31 @@ class Builds:
             build.outputs, build.depends_on, build.reused = json.loads(row[7]), json.loads(row[8]), bool(row[11])
             build.warnings = json.loads(row[16])
         return builds
+
+    def batches(self, limit: int) -> list[dict[str, Any]]:
+        """Newest first: a batch's id begins with the time at which it was made."""
+        self.reap()
+        rows = self._catalog.rows(
+            "SELECT id, name, started_by, started, finished, (SELECT flow FROM flow_runs WHERE batch = g.id),"
+            " (SELECT target FROM builds WHERE batch = g.id ORDER BY id DESC LIMIT 1), (SELECT json_group_object(status, n)"
+            " FROM (SELECT status, count(*) AS n FROM builds WHERE batch = g.id GROUP BY status))"
+            " FROM batches g ORDER BY id DESC LIMIT ?",
+            [limit],
+        )
+        names = ("group_id", "branch", "started_by", "started", "finished", "flow", "last_target", "counts")
+        return [
+            dict(zip(names, (*r[:3], *map(clock.iso, r[3:5]), *r[5:7], json.loads(r[7])), strict=True)) for r in rows
+        ]
+
+    def latest(self, branch_name: str) -> bytes:
+        """As JSON: the id and status of each target's last build on a branch, among the newest builds."""
+        self.reap()
+        found = self._catalog.value(
+            "SELECT json_group_object(target, json_array(id, status)) FROM (SELECT target, max(b.id) AS id, status"
+            " FROM builds b CROSS JOIN batches g ON g.id = b.batch WHERE b.id > ? AND g.name = ? GROUP BY +target)",
+            [self.next_id() - _RECENT, branch_name],
+        )
+        return str(found or "{}").encode()
 
     def append_log(self, lines: Iterable[tuple[int, int, float, str]]) -> None:
         self._catalog.each("INSERT OR REPLACE INTO logs VALUES (?, ?, ?, ?)", lines)

@@ -69,6 +69,8 @@ MIGRATIONS = [
         finished REAL, status TEXT NOT NULL, error TEXT, batches TEXT NOT NULL, UNIQUE (schedule, due)
     );
     CREATE INDEX open_firings ON firings (schedule) WHERE finished IS NULL;
+    CREATE TABLE tokens (name TEXT PRIMARY KEY, role TEXT NOT NULL, created REAL NOT NULL, hash TEXT NOT NULL UNIQUE);
+    CREATE TABLE positions (node TEXT PRIMARY KEY, x REAL NOT NULL, y REAL NOT NULL) WITHOUT ROWID;
     CREATE TABLE logs (
         build INTEGER NOT NULL, number INTEGER NOT NULL, at REAL NOT NULL, text TEXT NOT NULL,
         PRIMARY KEY (build, number)

@@ -7,7 +7,9 @@ from headwater.store.deliveries import Deliveries
 from headwater.store.files import Files
 from headwater.store.flows import FlowRuns
 from headwater.store.leases import Leases
+from headwater.store.positions import Positions
 from headwater.store.schedules import Firings
+from headwater.store.tokens import Tokens
 from headwater.store.versions import Versions
 
 
@@ -25,6 +27,8 @@ class Store:
         self.deliveries = Deliveries(self.catalog)
         self.firings = Firings(self.catalog, self.leases)
         self.flows = FlowRuns(self.catalog)
+        self.tokens = Tokens(self.catalog)
+        self.positions = Positions(self.catalog)
 
     def close(self) -> None:
         self.catalog.close()

@@ -1,0 +1,1 @@
+"""The HTTP API and the workflow page: a thin layer over the library."""

@@ -1,0 +1,175 @@
+"""Datasets, and the graph with its layout."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import Response
+from pydantic import Field
+
+from headwater.graph import Direction, layout
+from headwater.project.datasets import Dataset
+from headwater.project.results import texts
+from headwater.server.answers import Body, Branch, Name, answer, encoded, shown
+from headwater.server.rights import Anyone, Contributor, Here, Reader
+from headwater.server.surveys import Survey
+from headwater.store.tokens import Token
+from headwater.transforms import dataset_of
+
+router = APIRouter(tags=["datasets"])
+Coordinate = Annotated[float, Field(ge=-1e7, le=1e7)]
+
+
+class Moves(Body):
+    positions: dict[Name, tuple[Coordinate, Coordinate] | None]  # null gives a node back to the automatic layout
+
+
+class Shape(Body):
+    nodes: list[Name] = Field(max_length=5000)  # in an order in which they could run
+    edges: list[tuple[Name, Name]] = Field(max_length=20000)
+
+
+def _summary(dataset: Dataset, caller: Token | None) -> dict[str, Any]:
+    plain = dataset.as_dict() | {"id": dataset.name, "stored_as": dataset.version.kind if dataset.version else None}
+    public = ("id", "name", "state", "kind", "stored_as", "inputs", "built", "branch")
+    return plain if caller else {key: plain[key] for key in public}
+
+
+def _dataset(found: Survey, id: str) -> Dataset:
+    if dataset_of(id) not in found.datasets:
+        raise HTTPException(404, ": ".join(filter(None, found.view.graph.unknown(dataset_of(id)))))
+    return found.datasets[dataset_of(id)]
+
+
+@router.get("/datasets")
+def list_datasets(site: Here, caller: Anyone, branch: Branch = None) -> Response:
+    found = site.surveys.get(branch)
+    if (key := ("datasets", bool(caller))) not in found.rendered:
+        found.rendered[key] = encoded([_summary(each, caller) for each in found.datasets.values()])
+    return answer(found.rendered[key])
+
+
+@router.get("/graph")
+def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
+    """Every node with its state and place, and the edges. A `pinned` node is where someone dragged it."""
+    found, pinned = site.surveys.get(branch), site.project.store.positions.all()
+    if (key := ("graph", bool(caller), *pinned.items())) not in found.rendered:
+        code = found.view.graph
+        made = [name for each in code.ordered(code.transforms) for name in each.outputs]
+        names = tuple(dict.fromkeys([*made, *found.datasets]))
+        edges = tuple(edge for edge in code.edges if edge[0] in found.datasets)
+        places = layout.around(layout.automatic(names, edges), pinned)
+        nodes = [
+            _summary(found.datasets[n], caller) | {"x": places[n][0], "y": places[n][1], "pinned": n in pinned}
+            for n in names
+        ]
+        problems = {*found.view.scan.problems, *(problem for each in code.transforms for problem in each.problems)}
+        found.rendered[key] = encoded(
+            {
+                "branch": found.view.branch,
+                "trunk": found.view.trunk,
+                "node_size": [layout.WIDTH, layout.HEIGHT],
+                "nodes": nodes,
+                "edges": edges,
+                "problems": sorted(map(str, problems)) if caller else [],
+            }
+        )
+    return answer(found.rendered[key])
+
+
+@router.get("/graph/activity")
+def activity(site: Here, caller: Anyone, branch: Branch = None) -> Response:
+    """For each dataset built lately, the id and status of its last build. Cheap enough to ask for twice a second."""
+    return answer(site.project.store.builds.latest(branch or site.surveys.get(None).view.branch))
+
+
+@router.patch("/graph/layout")
+def move(body: Moves, site: Here, caller: Contributor) -> Response:
+    """Pin nodes, for everyone."""
+    site.project.store.positions.change(body.positions)
+    return answer({"positions": site.project.store.positions.all()})
+
+
+@router.get("/graph/layout")
+def positions(site: Here, caller: Anyone) -> Response:
+    return answer({"positions": site.project.store.positions.all()})
+
+
+@router.delete("/graph/layout")
+def forget(site: Here, caller: Contributor) -> Response:
+    """Forget all positions."""
+    return move(Moves(positions=dict.fromkeys(site.project.store.positions.all())), site, caller)
+
+
+@router.post("/graph/arrange")
+def arrange(body: Shape, caller: Anyone) -> Response:
+    """Lay out any graph, such as a batch or a flow. It stores nothing."""
+    places = layout.automatic(tuple(dict.fromkeys(body.nodes)), tuple(body.edges))
+    return answer({"positions": places, "node_size": [layout.WIDTH, layout.HEIGHT]})
+
+
+@router.get("/datasets/{id}")
+def get_dataset(id: str, site: Here, caller: Reader, branch: Branch = None) -> Response:
+    """Its state, schema, checks and last build."""
+    found = site.surveys.get(branch)
+    dataset = _dataset(found, id)
+    columns = [
+        {"name": name, "type": " COLLATE ".join(kind)}
+        for name, *kind in (dataset.version.columns if dataset.version else ())
+    ]
+    last = site.project.builds.list(dataset.name, branch=found.view.branch, limit=1)
+    read = dataset.version.details.get("read") if dataset.version else None
+    return answer(
+        _summary(dataset, caller)
+        | {"columns": columns, "read": read, "last_build": shown(last[0], caller) if last else None}
+    )
+
+
+@router.get("/datasets/{id}/preview")
+def preview(
+    id: str, site: Here, caller: Reader, branch: Branch = None, limit: Annotated[int, Query(ge=0, le=1000)] = 50
+) -> Response:
+    """The first rows. Each value is text or null, so that no digit is lost."""
+    table = site.project.read(id, branch=branch)
+    return answer({"columns": table.columns, "rows": list(texts(table, limit))})
+
+
+@router.get("/datasets/{id}/code")
+def code(id: str, site: Here, caller: Reader, branch: Branch = None) -> Response:
+    """The file of a SQL or Python transform. Settings are never shown, as they may hold a password."""
+    found = site.surveys.get(branch)
+    producer = found.view.graph.producers.get(_dataset(found, id).name)
+    if not producer or producer.kind not in ("sql", "python"):
+        return answer({"file": producer.file if producer else None, "line": None, "text": None})
+    try:
+        with open(os.path.join(found.view.tree.folder, producer.file), encoding="utf-8-sig", errors="replace") as file:
+            return answer({"file": producer.file, "line": producer.line, "text": file.read()})
+    except FileNotFoundError:
+        raise HTTPException(404, f"{producer.file} is gone") from None
+
+
+@router.get("/datasets/{id}/history")
+def history(id: str, site: Here, caller: Reader, branch: Branch = None) -> Response:
+    return answer(site.project.history(id, branch=branch))
+
+
+@router.get("/datasets/{id}/diff")
+def diff(
+    id: str,
+    site: Here,
+    caller: Reader,
+    branch: Branch = None,
+    base: str | None = None,
+    to: str | None = None,
+    key: Annotated[list[str] | None, Query()] = None,
+) -> Response:
+    return answer(site.project.diff(id, base=base, to=to, key=key or (), branch=branch))
+
+
+@router.get("/datasets/{id}/columns/{column:path}/lineage")
+def column_lineage(
+    id: str, column: str, site: Here, caller: Reader, direction: Direction = "upstream", branch: Branch = None
+) -> Response:
+    return answer(site.project.column_lineage(id, column, direction, branch=branch))
