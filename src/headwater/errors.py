@@ -51,6 +51,10 @@ class Busy(Refusal):
     """Another batch is writing the same dataset on the same branch."""
 
 
+class Changed(Refusal):
+    """A file is no longer the one that an edit was based on."""
+
+
 class StepError(HeadwaterError):
     """One step could not make its outputs."""
 

@@ -14,11 +14,30 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Table, Whitespace
 
+from headwater import digests
 from headwater.config.loading import FILE_NAME
 from headwater.config.validation import validate
-from headwater.errors import Refusal
+from headwater.errors import Changed, Refusal
 from headwater.quoting import fold
+
+
+def drop(table: Any, key: str) -> None:
+    """Delete an entry. To tomlkit the comments above the next table are the end of this one, so those are put back."""
+    body = table.value.body if isinstance(table, Table) else []
+    at = next((at for at, (name, _) in enumerate(body) if name is not None and name.key == key), None)
+    last, tail = None if at is None else body[at][1], ""
+    while isinstance(last, Table):
+        inner, last = last.value.body, None
+        for name, item in reversed(inner):
+            if name is not None:
+                last = item
+                break
+            tail = item.as_string() + tail
+    del table[key]
+    if at is not None and tail.strip():
+        body[at] = (None, Whitespace(tail.lstrip("\r\n"), fixed=True))
 
 
 class Edit:
@@ -26,13 +45,29 @@ class Edit:
 
     def __init__(self, root: str, name: str = FILE_NAME) -> None:
         self._name, self._path = name, os.path.realpath(os.path.join(root, name))
-        self._seen = self._read()
+        self._link, self._seen = os.path.join(root, name), self._read()
         try:
             self.document = tomlkit.parse((self._seen or b"").decode("utf-8-sig"))
         except (TOMLKitError, ValueError) as error:
             raise Refusal(
                 str(error), "the file must be TOML, saved as UTF-8", name, getattr(error, "line", None)
             ) from None
+
+    @property
+    def digest(self) -> str | None:
+        return None if self._seen is None else digests.of_bytes(self._seen)
+
+    def expect(self, digest: str | None) -> None:
+        """Refuse unless this is the file that an editor loaded earlier. None stands for no file."""
+        if digest is None and self._seen is not None:
+            raise Changed("the file exists already", "choose another name, or load it first", self._name)
+        if digest != self.digest:
+            hint = "load it again, and repeat your change"
+            raise Changed("the file changed since it was loaded, so it was left alone", hint, self._name)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._link)
 
     def put(self, table: str, name: str, value: object) -> None:
         """Set an entry of a table. As in all settings, its name ignores letter case."""
@@ -43,7 +78,7 @@ class Edit:
 
     def remove(self, table: str, name: str) -> None:
         for key in [key for key in self._entries(table) if fold(key) == fold(name)]:
-            del self._entries(table)[key]
+            drop(self._entries(table), key)
 
     def save(self) -> None:
         """Replace the file in one step, unless it has changed since it was read or the new settings are invalid."""
@@ -75,7 +110,7 @@ class Edit:
             with suppress(FileNotFoundError):
                 shutil.copymode(self._path, aside)
             if self._read() != self._seen:
-                raise Refusal("the file changed meanwhile, so it was left alone", "run the command again", self._name)
+                raise Changed("the file changed meanwhile, so it was left alone", "run the command again", self._name)
             os.replace(aside, self._path)
 
     def _entries(self, table: str) -> MutableMapping[str, Any]:

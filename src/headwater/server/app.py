@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headwater import __version__
-from headwater.errors import Busy, HeadwaterError, Problem
-from headwater.server.routes import access, branches, datasets, orchestration
+from headwater.errors import Busy, Changed, HeadwaterError, Problem
+from headwater.server.routes import access, branches, datasets, flows, orchestration, schedules
 from headwater.server.site import Site
 
 MAX_REQUEST_BYTES = 2_000_000
@@ -30,7 +30,7 @@ def create_app(site: Site) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="Headwater", version=__version__, docs_url=None, redoc_url=None)
     app.state.site = site
-    for module in (orchestration, branches, datasets, access):
+    for module in (orchestration, branches, datasets, schedules, flows, access):
         app.include_router(module.router)
     app.mount("/page", StaticFiles(directory=(page := Path(__file__).with_name("page"))))
     app.get("/", include_in_schema=False)(lambda: Response((page / "index.html").read_bytes(), media_type="text/html"))
@@ -54,7 +54,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         return _refusal(400, [Problem("the request holds text that is not valid Unicode")])
     if "authorization" not in request.headers:  # a problem may quote the code, and a public project shows none
         return _refusal(400, [Problem("the request cannot be answered", "sign in to see why")])
-    return _refusal(409 if isinstance(error, Busy) else 400, error.problems)
+    return _refusal(409 if isinstance(error, Busy | Changed) else 400, error.problems)
 
 
 class _Guard:

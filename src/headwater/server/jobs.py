@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from headwater import errors
@@ -27,7 +28,7 @@ class Jobs:
         self._starting = threading.Semaphore(_MOST_AT_ONCE)
 
     def start(self, verb: str, *arguments: Any, **options: Any) -> dict[str, Any]:
-        """Call `build`, `propagate` or `rebase`, and answer the batch as soon as it exists."""
+        """Call `build`, `propagate`, `rebase`, `flow` or `schedule`, and answer what it starts as soon as it exists."""
         lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         with self._starting:
             self.spawn(["-m", __name__, json.dumps([verb, arguments, options])], lines.put)
@@ -68,18 +69,34 @@ class Jobs:
                 child.kill()
 
 
+def _begin(project: Project, verb: str, arguments: Any, options: Any) -> tuple[Any, Callable[[], object]]:
+    """What was started, and how to wait for its end."""
+    if verb == "schedule":
+        from headwater.automation.schedules.schedules import Schedules, waited
+
+        firing = Schedules(project).start(*arguments, **options)
+        return firing.record, lambda: waited([firing])
+    if verb == "flow":
+        from headwater.automation.flows import Flows
+
+        run = Flows(project).run(*arguments, **options, background=True)
+        return run, lambda: run.batch.wait(check=False)
+    batch = getattr(project.branches if verb == "rebase" else project, verb)(*arguments, **options, background=True)
+    return batch, lambda: batch.wait(check=False)
+
+
 def main() -> None:
     verb, arguments, options = json.loads(sys.argv[1])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.nice(10)
     project = Project()
     try:
-        batch = getattr(project.branches if verb == "rebase" else project, verb)(*arguments, **options, background=True)
+        started, wait = _begin(project, verb, arguments, options)
     except HeadwaterError as error:
         kind = type(error) if isinstance(error, Refusal) else HeadwaterError
         return print(_ANSWER + json.dumps({"kind": kind.__name__, "problems": error.problems}) + _ANSWER)
-    print(_ANSWER + json.dumps(batch.as_dict()) + _ANSWER)
-    batch.wait(check=False)
+    print(_ANSWER + json.dumps(started.as_dict()) + _ANSWER)
+    wait()
     return None
 
 

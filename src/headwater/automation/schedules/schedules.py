@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from headwater import clock
+from headwater import clock, digests
 from headwater.automation.schedules.firing import Running, names, notify, perform
 from headwater.automation.schedules.steady import SteadyProject, SteadyView
+from headwater.config import loading
 from headwater.config.cron import Cron
 from headwater.config.settings import Schedule
 from headwater.errors import Busy, HeadwaterError, Problem, Refusal, did_you_mean
@@ -98,26 +99,32 @@ class Schedules:
 
     def tick(self) -> Sequence[Firing]:
         """One round: fire what is due, and wait for it."""
-        return _waited(self.fire_due()[0])
+        return waited(self.fire_due()[0])
 
     def run(self, name: str, *, background: bool = False, started_by: str | None = None) -> Firing:
         """Fire by hand. If it is running, wait for that first; in the background, raise Busy instead."""
         while True:
-            view = self.project.trunk()
-            name = _known(view, name)
-            self._reap(view)
-            with self._catalog.transaction():
-                if self._see(view)[name].paused:
-                    raise Refusal(f"the schedule `{name}` is paused", f"run `headwater schedule resume {name}` first")
-                if all(each.schedule != name for each in self._firings.running()):
-                    self._firings.claim(id := lease_name("f"), name, None, started_by)
-                    running = Running(self.project, view, name, id)
-                    break
-            if background:
+            try:
+                running = self.start(name, started_by=started_by)
+                return running.record if background else waited([running])[0]
+            except Busy:
+                if background:
+                    raise
+                time.sleep(0.25)
+
+    def start(self, name: str, *, started_by: str | None = None) -> Running:
+        view = self.project.trunk()
+        name = _known(view, name)
+        self._reap(view)
+        with self._catalog.transaction():
+            if self._see(view)[name].paused:
+                raise Refusal(f"the schedule `{name}` is paused", f"run `headwater schedule resume {name}` first")
+            if any(each.schedule == name for each in self._firings.running()):
                 raise Busy(f"the schedule `{name}` is running", f"see `headwater schedule history {name}`")
-            time.sleep(0.25)
+            self._firings.claim(id := lease_name("f"), name, None, started_by)
+            running = Running(self.project, view, name, id)
         running.start(self._action)
-        return running.record if background else _waited([running])[0]
+        return running
 
     def pause(self, name: str) -> None:
         self._set_paused(name, True)
@@ -133,11 +140,15 @@ class Schedules:
             if (state := self._see(view)[name]).paused != paused:
                 self._firings.put(name, state._replace(paused=paused, reached=clock.now()))
 
-    def save(self, name: str, table: Mapping[str, Any]) -> Entry:
+    def digest(self) -> str:
+        """Of the settings file. Given it, `save` and `delete` refuse a file that has changed since."""
+        return digests.of_bytes(loading.read(self.project.root))
+
+    def save(self, name: str, table: Mapping[str, Any], *, digest: str | None = None) -> Entry:
         """Add or replace `[schedules.NAME]`. Keys whose value is None are left out."""
         import tomlkit
 
-        edit = self._edit()
+        edit = self._edit(digest)
         tables: Any = edit.document.setdefault("schedules", tomlkit.table(is_super_table=True))
         given = {key: value for key, value in table.items() if value is not None}
         own = next((tables[key] for key in tables if fold(key) == fold(name)), None)
@@ -153,18 +164,21 @@ class Schedules:
         self._commit(edit)
         return self.get(name)
 
-    def delete(self, name: str) -> None:
-        edit = self._edit()
+    def delete(self, name: str, *, digest: str | None = None) -> None:
+        edit = self._edit(digest)
         edit.remove("schedules", _known(self.project.trunk(), name))
         self._commit(edit)
 
-    def _edit(self) -> Edit:
+    def _edit(self, digest: str | None) -> Edit:
         from headwater.config.editing import Edit
 
         if (trunk := self.project.trunk()).tree.commit:
             message = f"schedules are in the settings of {trunk.branch}, which is not checked out"
             raise Refusal(message, f"check out {trunk.branch}, or edit headwater.toml here and merge it")
-        return Edit(self.project.root)
+        edit = Edit(self.project.root)
+        if digest is not None:
+            edit.expect(digest)
+        return edit
 
     def _commit(self, edit: Edit) -> None:
         edit.save()
@@ -243,7 +257,7 @@ def _known(view: View, name: str) -> str:
     return fold(name)
 
 
-def _waited(started: list[Running]) -> list[Firing]:
+def waited(started: list[Running]) -> list[Firing]:
     try:
         for running in started:
             running.done.wait()

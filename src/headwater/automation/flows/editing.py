@@ -1,0 +1,111 @@
+"""Saves a flow that an editor sends as plain data, and tells which of its changes need an owner."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomlkit
+
+from headwater.automation.flows.definition import MAX_BYTES, Flow, Step
+from headwater.automation.flows.flows import check
+from headwater.config.editing import Edit, drop
+from headwater.errors import Refusal
+from headwater.project.view import View
+from headwater.quoting import qualified
+from headwater.scan import scan_query
+
+_NAME = re.compile(r"\w[\w .-]{0,59}(/\w[\w .-]{0,59}){0,5}")
+
+
+class FlowEdit:
+    """`flows/NAME.toml` in the working tree, which need not exist yet."""
+
+    def __init__(self, view: View, name: str) -> None:
+        self._view, self._name, file = view, name, f"flows/{name}.toml"
+        path, folder = (os.path.realpath(os.path.join(view.root, each)) for each in (file, "flows"))
+        if not _NAME.fullmatch(name) or len(name.encode()) > 240 or not path.startswith(folder + os.sep):
+            raise Refusal(f"`{name}` cannot name a file under flows/", "use letters, digits, `_` and `-`")
+        try:
+            self.file = Edit(view.root, file)
+        except OSError as error:
+            raise Refusal(f"cannot read the file: {error.strerror}", "choose another name", file) from None
+        self._before = self.file.document.unwrap()
+
+    @property
+    def definition(self) -> Any:
+        """As it is written, with no defaults filled in."""
+        return _plain(self._before)
+
+    def change(self, definition: Mapping[str, Any]) -> list[str]:
+        """Make the document say this, and refuse a flow that could not run. Answers why it takes an owner to save."""
+        try:
+            _merge(self.file.document, definition, 0)
+            text = tomlkit.dumps(self.file.document)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Refusal(f"the flow cannot be written as TOML: {error}", "TOML has no null") from None
+        if len(text.encode()) > MAX_BYTES:
+            raise Refusal(f"a flow's file may have up to {MAX_BYTES // 10**6} MB", "split it into several")
+        self._flow = Flow(self._name, text)
+        before = steps if isinstance(steps := self._before.get("steps"), dict) else {}
+        return [
+            f"the step `{name}` {power}"
+            for name, written in tomllib.loads(text)["steps"].items()
+            if written != before.get(name)
+            for power in _powers(self._view, self._flow.steps[name], written)
+        ]
+
+    def save(self) -> None:
+        check(self._view, self._flow, allow_external=True)
+        self.file.save()
+
+
+def _powers(view: View, step: Step, written: Any) -> Iterator[str]:
+    """The ways in which a step reaches past the project's data, to the machine and its secrets."""
+    if step.run:
+        yield "runs a command"
+    if re.search(r"\$\{\w+\}", json.dumps(written, ensure_ascii=False, default=str)):
+        yield "names an environment variable"
+    if step.vars:
+        yield "sets variables, which can choose the files that a transform reads"
+    queries = [step.condition and f"SELECT coalesce(({step.condition}\n)::BOOLEAN, false) AS holds", step.for_each]
+    if http := step.http:
+        queries.append(f"FROM {qualified(http.dataset.split('.'))}" if http.dataset else http.query)
+    for sql in (each for each in queries if each and isinstance(each, str)):
+        found = scan_query(sql, view.tree, view.settings, view.store.home, view.store.branches.datasets(view.key))
+        if found.files:
+            yield "has SQL that reads a file by its path"
+        elif found.problems:
+            yield f"has SQL that cannot be checked ({found.problems[0].message})"
+
+
+def _plain(value: Any) -> Any:
+    """As JSON carries it: a date is text, and so is a number that is not finite."""
+    return json.loads(json.dumps(value, default=str), parse_constant=str)
+
+
+def _merge(table: Any, wanted: Mapping[str, Any], depth: int) -> None:
+    """Touch only what differs, so that the rest keeps its comments and layout."""
+    present = _plain(table.unwrap())
+    for key in present.keys() - wanted.keys():
+        drop(table, key)
+    for key, value in wanted.items():
+        if isinstance(value, dict) and isinstance(present.get(key), dict):
+            _merge(table[key], value, depth + 1)
+        elif key not in present or not _same(present[key], value):
+            table[key] = _inline(value) if depth > 1 else value
+
+
+def _same(old: Any, new: Any) -> bool:
+    """1.0 is 1, as JavaScript sends it back so; but true is not."""
+    return bool(old == new) and isinstance(old, bool) == isinstance(new, bool)
+
+
+def _inline(value: Any) -> Any:
+    holder = tomlkit.array()
+    holder.append(value)
+    return holder[0]

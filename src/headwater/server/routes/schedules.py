@@ -1,0 +1,107 @@
+"""Reading, editing and firing schedules."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import Response
+
+from headwater.automation.schedules import Schedules
+from headwater.config.cron import Cron
+from headwater.errors import Refusal
+from headwater.quoting import fold
+from headwater.server.answers import Body, Name, answer
+from headwater.server.rights import Contributor, Here, Reader
+from headwater.server.site import Site
+
+router = APIRouter(tags=["schedules"])
+_Text = Annotated[str, Query(max_length=500)]
+
+
+class ScheduleTable(Body):
+    cron: Name
+    timezone: Name | None = None
+    build: Name | list[Name] | None = None
+    propagate: Name | None = None
+    flow: Name | None = None
+    maintenance: bool | None = None
+    branch: Name | None = None
+    on_success: Name | list[Name] | None = None
+    on_failure: Name | list[Name] | None = None
+
+
+class SavingSchedule(Body):
+    schedule: ScheduleTable
+    digest: Name  # of headwater.toml, as GET /schedules gave it
+
+
+def _having(site: Site, name: str) -> Schedules:
+    schedules = Schedules(site.project)
+    if fold(name) not in schedules.project.trunk().settings.schedules:
+        raise HTTPException(404, f"there is no schedule `{name}`")
+    return schedules
+
+
+@router.get("/schedules")
+def list_schedules(site: Here, caller: Reader) -> Response:
+    """The trunk's schedules, and the `digest` that saving takes."""
+    schedules = Schedules(site.project)
+    digest, settings = schedules.digest(), schedules.project.trunk().settings
+    return answer(
+        {
+            "digest": digest,
+            "schedules": [each.as_dict() | {"own_timezone": each.settings.timezone} for each in schedules.list()],
+            "problems": list(map(str, schedules.problems())),
+            "timezone": settings.timezone,
+            "notifications": list(settings.notifications),
+        }
+    )
+
+
+@router.get("/schedules/preview")
+def preview(cron: _Text, site: Here, caller: Reader, timezone: _Text = "") -> Response:
+    """A cron expression in words, with its next firings. One that is half typed is no failure: it has an `error`."""
+    try:
+        parsed = Cron(cron, timezone or site.settings().timezone)
+        times = Schedules(site.project).next(parsed.expression.lower(), str(parsed.zone))
+    except Refusal as refusal:
+        return answer({"words": None, "next": [], "error": refusal.problem.message})
+    return answer({"words": parsed.words(), "next": [each.isoformat() for each in times], "error": None})
+
+
+@router.get("/schedules/{name:path}/history")
+def history(name: str, site: Here, caller: Reader, limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> Response:
+    """Newest first."""
+    return answer(Schedules(site.project).history(name, limit=limit))
+
+
+@router.put("/schedules/{name:path}")
+def save_schedule(name: str, body: SavingSchedule, site: Here, caller: Contributor) -> Response:
+    """Add or replace one. 409 if headwater.toml is not the file that `digest` describes."""
+    return answer(Schedules(site.project).save(name, body.schedule.model_dump(), digest=body.digest))
+
+
+@router.delete("/schedules/{name:path}")
+def delete_schedule(name: str, digest: _Text, site: Here, caller: Contributor) -> Response:
+    _having(site, name).delete(name, digest=digest)
+    return answer({"deleted": name})
+
+
+@router.post("/schedules/{name:path}/pause")
+def pause(name: str, site: Here, caller: Contributor) -> Response:
+    (schedules := _having(site, name)).pause(name)
+    return answer(schedules.get(name))
+
+
+@router.post("/schedules/{name:path}/resume")
+def resume(name: str, site: Here, caller: Contributor) -> Response:
+    (schedules := _having(site, name)).resume(name)
+    return answer(schedules.get(name))
+
+
+@router.post("/schedules/{name:path}/run")
+def run_schedule(name: str, site: Here, caller: Contributor) -> Response:
+    """Fire it by hand, and answer the firing at once. 409 while it runs."""
+    _having(site, name)
+    return answer(site.jobs.start("schedule", name, started_by=caller.name))
