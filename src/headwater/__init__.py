@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from headwater.automation.flows import Flows
     from headwater.automation.schedules import Schedules
+    from headwater.client import Client
     from headwater.declarations import Connection, File, Input, Output, Var, transform
     from headwater.errors import BuildFailed, Busy, HeadwaterError, Refusal
     from headwater.project import Project
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BuildFailed",
     "Busy",
+    "Client",
     "Connection",
     "File",
     "Flows",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "automation.flows": ("Flows",),
     "automation.schedules": ("Schedules",),
+    "client": ("Client",),
     "declarations": ("Connection", "File", "Input", "Output", "Var", "transform"),
     "errors": ("BuildFailed", "Busy", "HeadwaterError", "Refusal"),
     "project": ("Project",),

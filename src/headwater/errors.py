@@ -67,6 +67,13 @@ class BuildFailed(HeadwaterError):
         self.batch = batch
 
 
+def rebuilt(kind: str, problems: list[Problem]) -> HeadwaterError:
+    """An error that another process raised, from the name of its class."""
+    error = {each.__name__: each for each in (Refusal, Busy, StepError)}.get(kind, HeadwaterError)(*problems[0])
+    error.problems = problems
+    return error
+
+
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str | None:
     import difflib
 

@@ -107,7 +107,7 @@ class Project:
         """What `build` would do with the same arguments; with `root`, what `propagate` would."""
         building.refuse_unknown(options, BuildOptions)
         view = self.view(options.get("branch"), options.get("vars"))
-        return building.plan(view, Request(_flat(targets), root, target_only), options)[0]
+        return building.plan(view, Request(flat(targets), root, target_only), options)[0]
 
     @in_bulk()
     def review(
@@ -116,11 +116,11 @@ class Project:
         """What the code changes since the git ref `base`, and what that would break. Builds nothing."""
         from headwater.project.review import review
 
-        return review(self.view(branch, vars), base, _flat(targets), target_only)
+        return review(self.view(branch, vars), base, flat(targets), target_only)
 
     def build(self, *targets: str | Iterable[str], target_only: bool = False, **options: Unpack[BuildOptions]) -> Batch:
         """Build the targets after their upstream; everything, if none is named."""
-        return self._build(Request(_flat(targets), None, target_only), options)
+        return self._build(Request(flat(targets), None, target_only), options)
 
     def propagate(self, root: str, **options: Unpack[BuildOptions]) -> Batch:
         """Build everything downstream of `root`. The root's own producer does not run."""
@@ -182,7 +182,7 @@ class Project:
         """Compare two branches or versions: by default the trunk with this branch, or the last two versions."""
         from headwater.project.diffing import diff
 
-        return diff(self.view(branch), dataset_of(name), base, to, _flat([key]), samples)
+        return diff(self.view(branch), dataset_of(name), base, to, flat([key]), samples)
 
     def history(self, name: str, *, branch: str | None = None) -> list[Entry]:
         from headwater.project.history import history
@@ -216,6 +216,6 @@ class Project:
         return Reader(self.view(branch, vars), at)
 
 
-def _flat(targets: Iterable[str | Iterable[str]]) -> list[str]:
+def flat(targets: Iterable[str | Iterable[str]]) -> list[str]:
     nested = ([each] if isinstance(each, str | os.PathLike) else each for each in targets)
     return [os.fspath(target) for group in nested for target in group]

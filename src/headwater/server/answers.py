@@ -14,6 +14,7 @@ from headwater.store.tokens import Token
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Branch = Annotated[str | None, Query(max_length=500, description="The data branch; by default the checked-out one.")]
+Exact = Annotated[bool, Query(description="In a large project, wait for a new survey rather than take the last.")]
 Count = Annotated[int, Query(ge=0, le=2**53)]
 
 

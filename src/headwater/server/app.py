@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headwater import __version__
 from headwater.errors import Busy, Changed, HeadwaterError, Problem
-from headwater.server.routes import access, branches, datasets, flows, orchestration, schedules
+from headwater.server.routes import access, branches, datasets, flows, orchestration, rows, schedules
 from headwater.server.site import Site
 
 MAX_REQUEST_BYTES = 2_000_000
@@ -30,7 +30,7 @@ def create_app(site: Site) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="Headwater", version=__version__, docs_url=None, redoc_url=None)
     app.state.site = site
-    for module in (orchestration, branches, datasets, schedules, flows, access):
+    for module in (orchestration, rows, branches, datasets, schedules, flows, access):
         app.include_router(module.router)
     app.mount("/page", StaticFiles(directory=(page := Path(__file__).with_name("page"))))
     app.get("/", include_in_schema=False)(lambda: Response((page / "index.html").read_bytes(), media_type="text/html"))
@@ -40,8 +40,8 @@ def create_app(site: Site) -> FastAPI:
     return app
 
 
-def _refusal(status: int, problems: list[Problem], headers: Any = None) -> Response:
-    body = {"detail": "\n".join(map(str, problems)), "errors": [each._asdict() for each in problems]}
+def _refusal(status: int, problems: list[Problem], headers: Any = None, kind: str = "Refusal") -> Response:
+    body = {"detail": "\n".join(map(str, problems)), "errors": [each._asdict() for each in problems], "kind": kind}
     return Response(json.dumps(body), status, headers, "application/json")
 
 
@@ -52,9 +52,9 @@ async def _explain(request: Request, error: Exception) -> Response:
         return _refusal(422, [Problem(f"{'.'.join(map(str, each['loc']))}: {each['msg']}") for each in error.errors()])
     if not isinstance(error, HeadwaterError):
         return _refusal(400, [Problem("the request holds text that is not valid Unicode")])
-    if "authorization" not in request.headers:  # a problem may quote the code, and a public project shows none
+    if not getattr(request.state, "caller", None):  # a problem may quote the code, and a public project shows none
         return _refusal(400, [Problem("the request cannot be answered", "sign in to see why")])
-    return _refusal(409 if isinstance(error, Busy | Changed) else 400, error.problems)
+    return _refusal(409 if isinstance(error, Busy | Changed) else 400, error.problems, kind=type(error).__name__)
 
 
 class _Guard:

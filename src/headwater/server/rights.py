@@ -32,10 +32,11 @@ def demand(caller: Token | None, role: Role) -> Token:
 
 
 def _needs(role: Role, or_public: bool = False) -> Any:
-    async def caller(site: Here, credentials: _Credentials) -> Token | None:
+    async def caller(request: Request, site: Here, credentials: _Credentials) -> Token | None:
         if credentials is None and or_public and site.is_public():
             return None
-        return demand(site.holder(credentials.credentials) if credentials else None, role)
+        request.state.caller = found = demand(site.holder(credentials.credentials) if credentials else None, role)
+        return found
 
     return Depends(caller)
 

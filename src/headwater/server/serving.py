@@ -33,7 +33,7 @@ def serve(
     # A fragment is never sent, so the token reaches no log and no Referer.
     tell(f"http://{shown}:{listener.getsockname()[1]}/#token={site.starters_secret}")
     if schedules:
-        site.jobs.spawn(["-m", "headwater", "schedule", "daemon"], lambda text: text and tell(text))
+        site.jobs.fire_schedules(tell)
     try:
         server.run([listener])
     finally:

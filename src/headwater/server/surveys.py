@@ -11,10 +11,8 @@ from headwater.project import Project
 from headwater.project.datasets import Dataset, survey
 from headwater.project.view import View
 
-_QUICK = (
-    0.03  # seconds: a project that is surveyed in less is surveyed anew for each caller who finds no survey under way
-)
-_REST = 4  # a larger one is left for this many times as long as that took
+_SMALL = 300  # datasets: up to here, every caller gets a survey that began after the call
+_REST = 4  # a larger project's is left for this many times as long as it took
 _MOST_BRANCHES = 16
 
 
@@ -33,22 +31,25 @@ class Surveys:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._latest: dict[str | None, Survey] = {}
+        self._changed = 0.0
         self._lock = threading.Lock()
 
-    def get(self, branch: str | None) -> Survey:
+    def get(self, branch: str | None, exact: bool = False) -> Survey:
         asked, known = time.monotonic(), self._latest.get(branch)
-        if known and known.cost > _QUICK and (age := asked - known.began) < max(5, 4 * _REST * known.cost):
+        large = known and not exact and len(known.datasets) > _SMALL and known.began > self._changed
+        if known and large and (age := asked - known.began) < max(5, 4 * _REST * known.cost):
             if age > _REST * known.cost and not self._lock.locked():
                 threading.Thread(target=self._renew_quietly, args=[branch, asked], daemon=True).start()
             return known
-        return self._renew(branch, asked)
+        # Those who queue for a large project's survey share it, rather than each wait for a later one.
+        return self._renew(branch, max(self._changed, asked - known.cost) if known and large else asked)
 
     def forget(self) -> None:
-        self._latest = {}
+        self._changed = time.monotonic()  # which also voids a survey that is under way
 
     def _renew(self, branch: str | None, asked: float) -> Survey:
         with self._lock:
-            if (known := self._latest.get(branch)) and known.began + known.cost >= asked:
+            if (known := self._latest.get(branch)) and known.began >= asked:
                 return known
             began, working, view = time.monotonic(), time.thread_time(), self._project.view(branch)
             datasets = {each.name: each for each in survey(view)}

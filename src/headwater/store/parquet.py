@@ -7,7 +7,7 @@ stored as text. The version keeps the logical type of every column, and reading 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from headwater.quoting import file_list, identifier, literal
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
 _OPTIONS = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 4096, PARQUET_VERSION v2, USE_TMP_FILE false"
+COLUMNS_KEY = "headwater_columns"  # the logical types, in the footer of a file that leaves its version behind
 _AS_TEXT = {"hugeint", "uhugeint", "interval", "time with time zone"}
 _NEEDS_CARE = re.compile(
     r"HUGEINT|INTERVAL|TIME WITH|BIGNUM|BIT|TIMESTAMP_M?S|ENUM|UNION|TUPLE|GEOMETRY|\[\d|STRUCT(?!\()"
@@ -54,7 +55,12 @@ def collations(cursor: DuckDBPyConnection, query: str, count: int) -> dict[int, 
 
 
 def copy_statement(
-    query: str, path: str, columns: Sequence[Column], types: Sequence[DuckDBPyType], small_groups: bool = False
+    query: str,
+    path: str,
+    columns: Sequence[Column],
+    types: Sequence[DuckDBPyType],
+    small_groups: bool = False,
+    notes: Mapping[str, str] | None = None,
 ) -> str:
     """SQL that writes the rows of `query` and answers their count. The query's lines keep their numbers."""
     casts = [
@@ -64,7 +70,9 @@ def copy_statement(
     ]
     if casts:
         query = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({query}\n)"
-    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{', ROW_GROUP_SIZE 8192' if small_groups else ''})"
+    pairs = ", ".join(f"{literal(key)}: {literal(value)}" for key, value in (notes or {}).items())
+    footer = f", KV_METADATA {{{pairs}}}" if pairs else ""
+    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{footer}{', ROW_GROUP_SIZE 8192' if small_groups else ''})"
 
 
 def scan(paths: Sequence[str]) -> str:

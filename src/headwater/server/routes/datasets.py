@@ -12,7 +12,7 @@ from pydantic import Field
 from headwater.graph import Direction, layout
 from headwater.project.datasets import Dataset
 from headwater.project.results import texts
-from headwater.server.answers import Body, Branch, Name, answer, encoded, shown
+from headwater.server.answers import Body, Branch, Exact, Name, answer, encoded, shown
 from headwater.server.rights import Anyone, Contributor, Here, Reader
 from headwater.server.surveys import Survey
 from headwater.store.tokens import Token
@@ -44,8 +44,8 @@ def _dataset(found: Survey, id: str) -> Dataset:
 
 
 @router.get("/datasets")
-def list_datasets(site: Here, caller: Anyone, branch: Branch = None) -> Response:
-    found = site.surveys.get(branch)
+def list_datasets(site: Here, caller: Anyone, branch: Branch = None, exact: Exact = False) -> Response:
+    found = site.surveys.get(branch, exact)
     if (key := ("datasets", bool(caller))) not in found.rendered:
         found.rendered[key] = encoded([_summary(each, caller) for each in found.datasets.values()])
     return answer(found.rendered[key])
@@ -111,9 +111,9 @@ def arrange(body: Shape, caller: Anyone) -> Response:
 
 
 @router.get("/datasets/{id}")
-def get_dataset(id: str, site: Here, caller: Reader, branch: Branch = None) -> Response:
+def get_dataset(id: str, site: Here, caller: Reader, branch: Branch = None, exact: Exact = False) -> Response:
     """Its state, schema, checks and last build."""
-    found = site.surveys.get(branch)
+    found = site.surveys.get(branch, exact)
     dataset = _dataset(found, id)
     columns = [
         {"name": name, "type": " COLLATE ".join(kind)}

@@ -13,7 +13,7 @@ from headwater import clock
 from headwater.errors import HeadwaterError, Refusal
 from headwater.graph import Direction
 from headwater.graph.lineage import Lineage
-from headwater.server.answers import Body, Branch, Count, Name, answer, shown
+from headwater.server.answers import Body, Branch, Count, Exact, Name, answer, shown
 from headwater.server.rights import Anyone, Contributor, Here, Reader
 from headwater.server.site import Site
 from headwater.store import Build
@@ -27,6 +27,8 @@ class Running(Body):
     force: bool = False
     branch: Name | None = None
     keep_going: bool = False
+    full_refresh: bool = False
+    atomic: bool = False
 
 
 class Building(Running):
@@ -88,7 +90,9 @@ def get_build(id: str, site: Here, caller: Anyone) -> Response:
     found = _find(site, id)
     if found[0].group_id != id:
         return answer(shown(found[0], caller))
-    return answer({"group_id": id, "branch": found[0].branch, "builds": [shown(each, caller) for each in found]})
+    done = all(each.is_over for each in found) and not site.project.store.builds.is_open(id)
+    builds = [shown(each, caller) for each in found]
+    return answer({"group_id": id, "branch": found[0].branch, "builds": builds, "done": done})
 
 
 @router.get("/orchestration/builds/{id}/logs")
@@ -123,19 +127,22 @@ def batches(site: Here, caller: Anyone, limit: Annotated[int, Query(ge=1, le=200
 def propagate(body: Propagating, site: Here, caller: Contributor) -> Response:
     """Answer a task at once; with `dry_run`, the plan."""
     options = body.model_dump(exclude={"root_id", "dry_run"})
+    made = site.project.plan(root=body.root_id, **options)  # so that it is refused here, as a build is
     if body.dry_run:
-        return answer(site.project.plan(root=body.root_id, **options))
-    site.project.view(body.branch).graph.producer(dataset_of(body.root_id))
+        return answer(made)
     task: dict[str, Any] = {"task_id": os.urandom(8).hex(), "status": "PENDING", "result": None, "error": None}
-    site.tasks = dict([*list(site.tasks.items())[-_MOST_TASKS:], (task["task_id"], task)])
+    site.tasks[task["task_id"]] = task
+    for old in list(site.tasks)[:-_MOST_TASKS]:
+        site.tasks.pop(old, None)
 
     def start() -> None:
         try:
             batch = site.jobs.start("propagate", body.root_id, **options, started_by=caller.name)
             ids = [each["id"] for each in batch["builds"]]
-            task["result"] = {"group_id": batch["group_id"], "build_ids": ids, "noop": not ids, "notes": batch["notes"]}
+            task["result"] = {key: batch[key] for key in batch if key != "builds"} | {"build_ids": ids, "noop": not ids}
         except HeadwaterError as error:
-            task.update(status="FAILED", error=str(error))
+            problems = [each._asdict() for each in error.problems]
+            task.update(status="FAILED", error=str(error), errors=problems, kind=type(error).__name__)
 
     response = answer(task)
     threading.Thread(target=start, daemon=True).start()
@@ -156,9 +163,11 @@ def get_task(id: str, site: Here, caller: Reader) -> Response:
 
 
 @router.get("/orchestration/lineage/{id:path}")
-def lineage(id: str, site: Here, caller: Anyone, direction: Direction = "upstream", branch: Branch = None) -> Response:
+def lineage(
+    id: str, site: Here, caller: Anyone, direction: Direction = "upstream", branch: Branch = None, exact: Exact = False
+) -> Response:
     """The graph that a build (upstream) or a propagation (downstream) would walk."""
-    return answer(Lineage.of(site.surveys.get(branch).view.graph, dataset_of(id), direction))
+    return answer(Lineage.of(site.surveys.get(branch, exact).view.graph, dataset_of(id), direction))
 
 
 def _execute(site: Site, id: str, kinds: tuple[str, ...], body: Running | None, started_by: str) -> Response:

@@ -1,0 +1,46 @@
+"""A reader's SQL sees datasets. The library's own `query` also reads files, which a caller of the API may not."""
+
+from __future__ import annotations
+
+import re
+
+from headwater.errors import HeadwaterError, Refusal, did_you_mean
+from headwater.project.view import View
+from headwater.quoting import fold
+from headwater.scan import scan_query
+from headwater.scan.sql.syntax import Parser, scoped, walk
+
+_MAKE_ROWS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+_SEE_THE_ENGINE = re.compile(r"current_setting|getvariable|getenv|json_serialize_plan|write_log|sleep_ms|pg_.*")
+
+
+def _only_datasets(what: str) -> Refusal:
+    return Refusal(f"a query over the API reads only datasets, and not {what}", "make it a source or a transform")
+
+
+def refuse_all_but_datasets(view: View, sql: str) -> None:
+    try:
+        tree = Parser().parse(sql)
+    except HeadwaterError as error:
+        raise Refusal(*error.problem[:2]) from None
+    if tree is None:
+        raise Refusal("a query over the API is one SELECT", "a PIVOT needs its IN list")
+    for node in walk(tree.root):
+        if node.get("type") == "TABLE_FUNCTION" and (name := node["function"].get("function_name", "")):
+            if fold(name) not in _MAKE_ROWS:
+                raise _only_datasets(f"the table function `{name}`")
+        elif _SEE_THE_ENGINE.fullmatch(fold(node.get("function_name", ""))):
+            raise _only_datasets(f"what `{node['function_name']}` does")
+        elif node.get("class") == "PARAMETER":
+            raise _only_datasets("variables")
+        elif node.get("type") == "SHOW_REF" and "query" not in node:
+            raise _only_datasets("the catalog")
+    stored = view.store.branches.datasets(view.key)
+    if scan_query(sql, view.tree, view.settings, view.store.home, stored).files:  # a macro may read one too
+        raise _only_datasets("files")
+    for node, common in scoped(tree.root):
+        if node.get("type") == "BASE_TABLE":
+            parts = [fold(each) for each in node["qualified_name"]["path"]]
+            name = ".".join(parts)
+            if name not in stored and not (len(parts) == 1 and name in common) and name not in view.graph.producers:
+                raise Refusal(f"there is no dataset `{name}`", did_you_mean(name, stored))

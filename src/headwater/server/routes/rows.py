@@ -1,0 +1,69 @@
+"""Whole datasets and the results of queries, as Parquet."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Iterator
+
+from fastapi import APIRouter
+from fastapi.responses import Response, StreamingResponse
+
+from headwater.project.reading import Reader as Session
+from headwater.project.reading import explained
+from headwater.server.answers import Body, Branch, Name
+from headwater.server.queries import refuse_all_but_datasets
+from headwater.server.rights import Here, Reader
+from headwater.store import parquet
+from headwater.tables import Table
+from headwater.transforms import dataset_of
+
+router = APIRouter(tags=["rows"])
+_LONGEST_QUERY = 300  # seconds
+
+
+class Querying(Body):
+    sql: str
+    branch: Name | None = None
+    at: Name | None = None
+
+
+@router.get("/datasets/{id}/rows")
+def read(id: str, site: Here, caller: Reader, branch: Branch = None, at: str | None = None) -> Response:
+    """Every row, as Parquet."""
+    reader = Session(site.project.view(branch), at)
+    (version,) = reader.versions([dataset_of(id)]).values()
+    return _as_parquet(reader, reader.table(version))
+
+
+@router.post("/query")
+def query(body: Querying, site: Here, caller: Reader) -> Response:
+    """One SELECT over the datasets, and nothing else. Answers Parquet."""
+    refuse_all_but_datasets(view := site.project.view(body.branch), body.sql)
+    reader = Session(view, body.at)
+    timer = threading.Timer(_LONGEST_QUERY, reader.session.interrupt)
+    timer.daemon = True
+    timer.start()
+    try:
+        return _as_parquet(reader, reader.query(body.sql))
+    finally:
+        timer.cancel()
+
+
+def _as_parquet(reader: Session, table: Table) -> Response:
+    """Written whole before a byte is sent, so that an error is an answer, and never half a file."""
+    path = reader.session.engine.aside(".parquet")
+    with explained():
+        relation = table.duckdb()
+        columns = parquet.columns_of(relation)
+        relation.create_view("__rows")
+        notes = {parquet.COLUMNS_KEY: json.dumps(columns)}
+        reader.cursor.execute(parquet.copy_statement("FROM __rows", path, columns, relation.types, notes=notes))
+    file = open(path, "rb")  # noqa: SIM115 - it stays readable once the reader's scratch folder is gone
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while chunk := file.read(1 << 20):
+                yield chunk
+
+    return StreamingResponse(chunks(), media_type="application/vnd.apache.parquet")
