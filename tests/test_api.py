@@ -194,3 +194,32 @@ def test_lineage_as_svg(site):
     drawing = ElementTree.fromstring(site[0].cli("lineage", "b", "--format", "svg").stdout)
     assert sorted(each.text for each in drawing.findall(".//{*}text")) == ["a", "b", "n"]
     assert len(drawing.findall("{*}path")) == 2
+
+
+def test_a_large_project_catches_up_with_saved_code(ws):
+    ws.sql(**{f"m{n}": f"SELECT {n} AS x" for n in range(301)})
+    with serving(ws, "--no-schedules") as served:
+        assert len(ok(served.http.get("/datasets"))) == 301
+        ws.sql(first="SELECT 1 AS x")
+        assert ok(served.http.get("/datasets/first?exact=true"))["state"] == "unbuilt"
+        ws.sql(second="SELECT 2 AS x")
+        eventually(lambda: len(ok(served.http.get("/graph"))["nodes"]) == 303)
+
+
+def test_odd_arguments_for_a_real_dataset_are_no_server_error(site):
+    ws, http = site
+    ws.build("b")
+    ws.build("b", force=True)
+    calls = {
+        "/datasets/b/diff": ["base", "to", "key", "branch"],
+        "/datasets/b/rows": ["at", "branch"],
+        "/datasets/b/columns/x/lineage": ["branch"],
+        "/graph": ["branch"],
+        f"{BUILDS}/b/logs": ["tail", "since"],
+    }
+    for value in ["", "9" * 30, "²", "-x", "a\nb", "..", "*", "é" * 400, "0001-01-01", "9" * 400 + "w", "main:x"]:
+        for path, names in calls.items():
+            for name in names:
+                assert http.get(path, params={name: value}).status_code < 500, (path, name, value)
+    for text in ['{"sql": "\\ud800"}', '{"sql": "SELECT 1 AS a, 2 AS a"}', "[" * 100_000, '{"sql": NaN}']:
+        assert http.post("/query", content=text, headers={"Content-Type": "application/json"}).status_code in (400, 422)

@@ -18,9 +18,7 @@ def site(tmp_path_factory):
     ws.settings('[vars]\npassword = "hunter2"\n')
     ws.csv(n="x\n1\n")
     ws.sql(a="SELECT x * 10 AS x FROM n", b="SELECT max(x) AS x FROM a", types=TYPES, bad="SELECT error('boom') AS x")
-    ws.sql(
-        macros="CREATE MACRO twice(x) AS x * 2; CREATE MACRO peek() AS (FROM read_text('headwater.toml') SELECT content)"
-    )
+    ws.sql(macros="CREATE MACRO twice(x) AS x * 2; CREATE MACRO peek() AS (FROM read_text('*.toml') SELECT content)")
     ws.python(slow="import time\n@transform(Output('slow'))\ndef slow():\n    print('hi', flush=True); time.sleep(600)")
     ws.build("b", "types")
     with serving(ws, "--no-schedules") as served:

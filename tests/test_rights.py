@@ -31,7 +31,13 @@ NEEDS = {
     "owner": "GET /tokens, POST /tokens, DELETE /tokens/{name}",
 }
 ROUTES = {route.strip(): role for role, routes in NEEDS.items() for route in routes.split(",")}
-SECRETS = '[connections.shop]\nurl = "postgresql://me:hunter2@localhost/shop"\n[syncs.far]\nconnection = "shop"\ntable = "t"\n'
+SECRETS = """
+[connections.shop]
+url = "postgresql://me:hunter2@localhost/shop"
+[syncs.far]
+connection = "shop"
+table = "t"
+"""
 
 
 def bearer(token):

@@ -95,7 +95,7 @@ def _part(name: object) -> str:
 
 
 def _build(plain: Record) -> Build:
-    times = {key: plain[key] and clock.moment(plain[key]) for key in ("started", "finished")}
+    times: dict[str, Any] = {key: plain[key] and clock.moment(plain[key]) for key in ("started", "finished")}
     return Build(**{each.name: plain[each.name] for each in fields(Build)} | times)
 
 

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from collections.abc import Callable
 from typing import Any
 
 from headwater.errors import HeadwaterError, Problem, rebuilt

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import socket
 import sys
+import threading
 from collections.abc import Callable, Sequence
 
 import uvicorn
 
-from headwater.errors import Refusal
+from headwater.errors import HeadwaterError, Refusal
 from headwater.project import Project
 from headwater.server.app import create_app
+from headwater.server.routes.datasets import graph
 from headwater.server.site import Site
+
+
+def _warm_up(site: Site) -> None:
+    """Lay the graph out while the browser is still opening. A fault is told to whoever asks for it."""
+    with contextlib.suppress(HeadwaterError):
+        graph(site, None)
 
 
 def serve(
@@ -29,7 +39,9 @@ def serve(
     site = Site(project, [*hosts, socket.gethostname() if everywhere else host])
     shown = "localhost" if everywhere else f"[{host}]" if ":" in host else host
     server = uvicorn.Server(uvicorn.Config(create_app(site), log_level="warning", timeout_graceful_shutdown=3))
-    sys.setswitchinterval(0.001)  # a request must not wait long behind a thread that surveys a large project
+    sys.setswitchinterval(0.0002)  # a request must not wait long behind a thread that surveys a large project
+    gc.freeze()  # or each full collection would search all that was imported, while every request waits
+    threading.Thread(target=_warm_up, args=[site], daemon=True).start()
     # A fragment is never sent, so the token reaches no log and no Referer.
     tell(f"http://{shown}:{listener.getsockname()[1]}/#token={site.starters_secret}")
     if schedules:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from headwater.allocation import in_bulk
 from headwater.project import Project
 from headwater.project.datasets import Dataset, survey
 from headwater.project.view import View
 
 _SMALL = 300  # datasets: up to here, every caller gets a survey that began after the call
-_REST = 4  # a larger project's is left for this many times as long as it took
+_REST = 20  # a larger project's is left for this many times as long as it took
 _MOST_BRANCHES = 16
 
 
@@ -23,6 +25,15 @@ class Survey:
     began: float
     cost: float
     rendered: dict[Any, bytes] = field(default_factory=dict)  # answers made from it
+    _rendering: threading.Lock = field(default_factory=threading.Lock)
+
+    def once(self, key: Any, render: Callable[[], bytes]) -> bytes:
+        """An answer that is made once, however many ask for it at the same moment."""
+        if key not in self.rendered:
+            with self._rendering, in_bulk():
+                if key not in self.rendered:
+                    self.rendered[key] = render()
+        return self.rendered[key]
 
 
 class Surveys:
@@ -37,7 +48,7 @@ class Surveys:
     def get(self, branch: str | None, exact: bool = False) -> Survey:
         asked, known = time.monotonic(), self._latest.get(branch)
         large = known and not exact and len(known.datasets) > _SMALL and known.began > self._changed
-        if known and large and (age := asked - known.began) < max(5, 4 * _REST * known.cost):
+        if known and large and (age := asked - known.began) < max(5, 2 * _REST * known.cost):
             if age > _REST * known.cost and not self._lock.locked():
                 threading.Thread(target=self._renew_quietly, args=[branch, asked], daemon=True).start()
             return known

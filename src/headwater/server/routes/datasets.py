@@ -46,16 +46,16 @@ def _dataset(found: Survey, id: str) -> Dataset:
 @router.get("/datasets")
 def list_datasets(site: Here, caller: Anyone, branch: Branch = None, exact: Exact = False) -> Response:
     found = site.surveys.get(branch, exact)
-    if (key := ("datasets", bool(caller))) not in found.rendered:
-        found.rendered[key] = encoded([_summary(each, caller) for each in found.datasets.values()])
-    return answer(found.rendered[key])
+    every = found.datasets.values()
+    return answer(found.once(("datasets", bool(caller)), lambda: encoded([_summary(each, caller) for each in every])))
 
 
 @router.get("/graph")
 def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
     """Every node with its state and place, and the edges. A `pinned` node is where someone dragged it."""
     found, pinned = site.surveys.get(branch), site.project.store.positions.all()
-    if (key := ("graph", bool(caller), *pinned.items())) not in found.rendered:
+
+    def render() -> bytes:
         code = found.view.graph
         made = [name for each in code.ordered(code.transforms) for name in each.outputs]
         names = tuple(dict.fromkeys([*made, *found.datasets]))
@@ -66,7 +66,7 @@ def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
             for n in names
         ]
         problems = {*found.view.scan.problems, *(problem for each in code.transforms for problem in each.problems)}
-        found.rendered[key] = encoded(
+        return encoded(
             {
                 "branch": found.view.branch,
                 "trunk": found.view.trunk,
@@ -76,7 +76,8 @@ def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
                 "problems": sorted(map(str, problems)) if caller else [],
             }
         )
-    return answer(found.rendered[key])
+
+    return answer(found.once(("graph", bool(caller), *pinned.items()), render))
 
 
 @router.get("/graph/activity")
