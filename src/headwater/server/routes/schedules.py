@@ -73,7 +73,7 @@ def preview(cron: _Text, site: Here, caller: Reader, timezone: _Text = "") -> Re
 @router.get("/schedules/{name:path}/history")
 def history(name: str, site: Here, caller: Reader, limit: Annotated[int, Query(ge=1, le=1000)] = 20) -> Response:
     """Newest first."""
-    return answer(Schedules(site.project).history(name, limit=limit))
+    return answer([each.as_dict() for each in Schedules(site.project).history(name, limit=limit)])
 
 
 @router.put("/schedules/{name:path}")
