@@ -4,6 +4,8 @@ import pytest
 from servers_headwater import serving
 from workspace import Workspace, eventually
 
+from headwater.automation.schedules import Schedules
+
 FLOW = """\
 # Runs at night.
 [steps.old]
@@ -56,6 +58,7 @@ def test_a_contributor_edits_around_a_command_and_comments_stay(site):
     "step",
     [
         {"run": ["true"]},
+        {"model": {"input": "one", "output": "scored", "stored": "fit", "function": "scoring.predict"}},
         {"http": {"url": "${HOOK}"}},
         {"wait": "1s", "for_each": "FROM 'private.csv'"},
         {"wait": "1s", "for_each": "FROM read_text('private' || '.csv')"},
@@ -98,6 +101,7 @@ def test_a_schedule_from_saving_to_deleting(site):
     assert not http.post("/schedules/all/resume").json()["paused"]
     assert http.post("/schedules/all/run").status_code == 200
     eventually(lambda: http.get("/schedules/all/history").json()[0]["status"] == "SUCCESS")
+    assert Schedules(ws.project).run("all").status == "SUCCESS"
     assert http.delete("/schedules/all", params={"digest": http.get("/schedules").json()["digest"]}).is_success
     assert (ws.root / "headwater.toml").read_text().strip() == "# Ours."
     assert http.post("/schedules/all/run").status_code == 404

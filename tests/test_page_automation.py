@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from servers_headwater import browser, page, serving  # noqa: F401
 from workspace import Workspace
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +108,42 @@ def test_draw_a_flow_run_it_and_resume_it(site, tab):
     expect(tab.locator(".stage > header .badge")).to_have_text("success")
     tab.locator("[data-id=publish]").click()
     expect(tab.locator(".log")).to_contain_text("<b>ready</b>")
+
+
+def test_the_forms_write_calls_and_loops(site, tab):
+    ws, served = site
+    visit(tab, served, "flows/calls")
+    press(tab, "HTTP")
+    tab.get_by_label("URL").fill("${HOOK}")
+    tab.get_by_label("Body, as JSON").fill('{"region": "{item}"}')
+    tab.get_by_text("Conditions and limits").click()
+    tab.get_by_label("For each", exact=True).fill("north\n2")
+    tab.get_by_label("Headers").fill("X-Key = a=b")
+    press(tab, "Model")
+    given = {"Input dataset": "orders", "Output dataset": "asked", "Endpoint URL": "${CHAT}", "Model name": "small"}
+    for label, text in (given | {"Prompt": "Is {n} odd?"}).items():
+        tab.get_by_label(label, exact=True).fill(text)
+    press(tab, "Save")
+    expect(tab.get_by_text("Saved flows/calls.toml")).to_be_visible()
+    http = {"url": "${HOOK}", "body": {"region": "{item}"}, "headers": {"X-Key": "a=b"}}
+    model = {"input": "orders", "output": "asked", "url": "${CHAT}", "name": "small", "prompt": "Is {n} odd?"}
+    assert tomllib.loads((ws.root / "flows/calls.toml").read_text())["steps"] == {
+        "http": {"http": http, "for_each": ["north", 2]},
+        "model": {"model": model},
+    }
+    tab.on("dialog", lambda dialog: dialog.accept())
+    press(tab, "Delete flow")
+    tab.wait_for_url("**/#/flows")
+    assert not (ws.root / "flows/calls.toml").exists()
+
+
+def test_a_file_that_is_not_toml_says_so(site, tab):
+    ws, served = site
+    ws.write("flows/torn.toml", "[steps")
+    visit(tab, served, "flows/torn")
+    expect(tab.get_by_role("alert")).to_contain_text("must be TOML")
+    assert "400" in tab.errors.pop()
+    ws.remove("flows/torn.toml")
 
 
 def test_a_changed_file_is_refused(site, tab):

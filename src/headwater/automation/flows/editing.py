@@ -70,6 +70,8 @@ def _powers(view: View, step: Step, written: Any) -> Iterator[str]:
         yield "runs a command"
     if re.search(r"\$\{\w+\}", json.dumps(written, ensure_ascii=False, default=str)):
         yield "names an environment variable"
+    if step.model and step.model.function:
+        yield "calls a Python function"
     if step.vars:
         yield "sets variables, which can choose the files that a transform reads"
     queries = [step.condition and f"SELECT coalesce(({step.condition}\n)::BOOLEAN, false) AS holds", step.for_each]

@@ -24,9 +24,13 @@ export async function mount(root, { rest }) {
   if (!name) return show(stage, blank("No flows yet", "A flow orders builds, commands, calls and notifications. Name one on the left to draw it."));
   const open = async () => {
     const all = (await get("/flows")).flows;
-    drawList(all);
     const isStored = all.some((flow) => flow.name === name);
-    edit(stage, name, unsaved.get(name) ?? (isStored ? await get(`/flows/${part(name)}`) : { definition: {}, digest: null }), open);
+    drawList(isStored ? all : [...all, { name, errors: [], description: "Not saved yet" }]);
+    try {
+      edit(stage, name, unsaved.get(name) ?? (isStored ? await get(`/flows/${part(name)}`) : { definition: {}, digest: null }), open);
+    } catch (error) {
+      show(stage, h("h1", null, name), h("pre", { class: "problem", role: "alert" }, error.message));
+    }
   };
   await open();
 }
