@@ -36,8 +36,9 @@ def moment(when: str | datetime) -> float:
         return datetime.fromisoformat(when).timestamp()
     except ValueError:
         try:
-            return now() - seconds(when.removesuffix("ago"))
-        except Refusal:
+            iso(past := now() - seconds(when.removesuffix("ago")))  # which fails before the year 1
+            return past
+        except (Refusal, OverflowError, ValueError, OSError):
             raise Refusal(f"`{when}` is not a time", "write it like 2025-03-01T06:00, or 2h for 2 hours ago") from None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from fastapi import APIRouter
 from fastapi.responses import Response, StreamingResponse
+from pydantic import Field
 
 from headwater.project.reading import Reader as Session
 from headwater.project.reading import explained
@@ -23,7 +24,7 @@ _LONGEST_QUERY = 300  # seconds
 
 
 class Querying(Body):
-    sql: str
+    sql: str = Field(min_length=1)  # with a constraint, pydantic also refuses text that is not Unicode
     branch: Name | None = None
     at: Name | None = None
 
