@@ -1,5 +1,8 @@
 """The graph view, in a real Chromium against the real server."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from playwright.sync_api import expect
 from servers_headwater import browser, page, serving  # noqa: F401
@@ -196,6 +199,8 @@ def test_diff_a_refused_merge_and_a_merge(shop, visit):
     expect(tab.get_by_role("alert")).to_contain_text("total")
     assert shop.rows("total") == [(100,)]
     assert "Failed to load resource" in tab.errors.pop()
+    press(tab, "Rebase")
+    expect(tab.get_by_text("Rebased on main")).to_be_visible()
 
 
 def test_readers_and_visitors_get_no_controls(shop, page):  # noqa: F811
@@ -225,3 +230,42 @@ def test_an_empty_project_fills_and_shows_its_problems(shop, visit):
     shows(tab, lost="broken")
     press(tab, "1 problem")
     expect(tab.get_by_role("alert")).to_contain_text("nowhere")
+
+
+def test_each_kind_has_its_look_and_every_tab_opens(shop, visit):
+    with closing(sqlite3.connect(shop.root / "app.db")) as database:
+        database.executescript("CREATE TABLE people (id INTEGER); INSERT INTO people VALUES (1)")
+    shop.settings("""
+        connections.app = { url = "sqlite:///app.db" }
+        syncs.people = { connection = "app", table = "people" }
+        exports.report = { dataset = "total", path = "out/total.csv" }
+    """)
+    shop.sql(recent="CREATE VIEW recent AS FROM people")
+    shop.python(
+        learn="""
+        @transform(rows=Input("recent"), copy=Output("copy"),
+                   fit=Output("fit", kind="model"), art=Output("art", kind="files"))
+        def learn(rows, copy, fit, art):
+            copy.write(rows.duckdb())
+            (fit.path / "weights").write_text("1")
+            (art.path / "chart").write_text("1")
+        """
+    )
+    tab = visit()
+    press(tab, "Build all")
+    shows(tab, report="success")
+    kinds = {"orders": "source", "people": "sync", "recent": "view", "copy": "python", "fit": "model", "art": "files"}
+    for name, kind in (kinds | {"report": "export"}).items():
+        expect(node(tab, name)).to_have_attribute("data-kind", kind)
+    for name in ["people", "recent", "art", "report"]:
+        tab.keyboard.press("0")
+        node(tab, name).click()
+        for key in "1234567":
+            tab.keyboard.press(key)
+            tab.get_by_text("Loading…").wait_for(state="detached")
+            expect(tab.get_by_role("alert")).to_have_count(0)
+    expect(tab.locator(".log")).to_be_visible()
+    node(tab, "report").press("Escape")
+    tab.keyboard.press("/")
+    tab.keyboard.type("art\n")
+    expect(tab.get_by_role("link", name="Open the run")).to_be_visible()

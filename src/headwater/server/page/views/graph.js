@@ -107,7 +107,7 @@ class GraphView {
     const nodes = [...model.nodes.values()].filter((node) => !places || places.has(node.id));
     const wasEmpty = !this.scene.boxes.size;
     this.scene.draw(nodes, model.edges, places ?? model.shape, (node) => places?.get(node.id) ?? (withPlaces && node.id !== this.dragged && node));
-    if (wasEmpty) this.scene.fit();
+    if (wasEmpty && nodes.length) this.scene.open();
     if (!this.scene.boxes.has(this.selected)) this.selected = null;
     this.inspector.show(model.nodes.get(this.selected), this.selected === this.focused);
     this.#showControls(nodes);

@@ -5,6 +5,7 @@ import { iconPath, kindOf } from "./graph_looks.js";
 
 export const GRID = 20;
 const LEGIBLE = 0.3; // the scale below which text is left out
+const OPENING = 0.7; // the scale at which a graph opens that is too large to read whole
 
 function drawNode(node) {
   const kind = kindOf(node);
@@ -97,6 +98,16 @@ export class Scene {
 
   fit() {
     this.viewport.fit([...this.boxes.values()], 60);
+  }
+
+  /** The first sight: all of the graph if that can be read, else its start. */
+  open() {
+    this.fit();
+    if (this.viewport.scale >= LEGIBLE) return;
+    const boxes = [...this.boxes.values()];
+    const left = Math.min(...boxes.map((box) => box.x));
+    const first = boxes.filter((box) => box.x === left).sort((a, b) => a.y - b.y);
+    this.viewport.place(40 - left * OPENING, this.element.clientHeight / 2 - first[first.length >> 1].y * OPENING, OPENING);
   }
 
   /** Bring a node into sight, large enough to read. */

@@ -24,7 +24,11 @@ export const values = (columns, rows) =>
   h("div", { class: "scroll values", tabindex: 0 }, table(columns, rows.map((row) => row.map((cell) => cell ?? h("i", { class: "muted" }, "null")))));
 
 const about = (dataset, what, query) => get(`/datasets/${part(dataset.id)}/${what}`, query);
-const noTable = (dataset) => !dataset.columns.length && note(dataset.version ? "It is not a table." : "It has not been built yet.");
+
+function noTable({ kind, inputs, columns, version }) {
+  if (kind === "export") return note(`It writes out ${inputs.join(", ")}, and keeps no rows of its own.`);
+  return !columns.length && note(version ? "It is not a table." : "It has not been built yet.");
+}
 
 function columnLineage(dataset, column, { query, link }) {
   return Promise.all([["upstream", "Comes from"], ["downstream", "Feeds"]].map(async ([direction, title]) => {
@@ -32,7 +36,7 @@ function columnLineage(dataset, column, { query, link }) {
     const others = nodes.filter((node) => node.id !== root);
     return [h("h3", null, title), others.length
       ? h("ul", { class: "plain" }, others.map((node) =>
-        h("li", null, icon(node.kind), link(node.dataset), h("code", null, node.column), typeof node.opaque === "string" && h("span", { class: "muted" }, node.opaque))))
+        h("li", null, icon(node.kind), link(node.dataset), node.column ? h("code", null, node.column) : h("span", { class: "muted" }, "any column"), typeof node.opaque === "string" && h("span", { class: "muted" }, node.opaque))))
       : note("No other column.")];
   }));
 }
@@ -41,7 +45,7 @@ export const TABS = {
   Schema: (dataset) => noTable(dataset) || table(["Column", "Type"], dataset.columns.map(({ name, type }) => [name, h("code", { class: "muted" }, type)])),
 
   async Rows(dataset, { query }) {
-    if (!dataset.columns.length) return noTable(dataset);
+    if (noTable(dataset)) return noTable(dataset);
     const { columns, rows } = await about(dataset, "preview", { ...query, limit: SHOWN_ROWS });
     return [note(rows.length < SHOWN_ROWS ? counted(rows.length, "row") : `The first ${SHOWN_ROWS} rows`), values(columns, rows)];
   },
@@ -64,7 +68,7 @@ export const TABS = {
   },
 
   Lineage(dataset, context) {
-    if (!dataset.columns.length) return noTable(dataset);
+    if (noTable(dataset)) return noTable(dataset);
     const answer = h("div");
     const trace = () => show(answer, awaited(() => columnLineage(dataset, picker.value, context)));
     const picker = h("select", { onchange: trace }, dataset.columns.map(({ name }) => h("option", { value: name }, name)));
