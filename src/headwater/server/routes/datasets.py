@@ -120,7 +120,8 @@ def get_dataset(id: str, site: Here, caller: Reader, branch: Branch = None, exac
         {"name": name, "type": " COLLATE ".join(kind)}
         for name, *kind in (dataset.version.columns if dataset.version else ())
     ]
-    last = site.project.builds.list(dataset.name, branch=found.view.branch, limit=1)
+    producer = found.view.graph.producers.get(dataset.name)  # a step with several outputs is recorded under one
+    last = site.project.builds.list(producer.target if producer else dataset.name, branch=found.view.branch, limit=1)
     read = dataset.version.details.get("read") if dataset.version else None
     return answer(
         _summary(dataset, caller)
