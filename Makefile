@@ -10,7 +10,7 @@ demo: $(VENV)/.installed  ## Build the example project in build/demo
 	cd build/demo && $(BIN)/headwater build && $(BIN)/headwater query "FROM revenue"
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev  ## Takes about an hour; see docs/performance.md
 	PATH="$(BIN):$$PATH" tests/benchmarks/install-peers build/peers
 	$(BIN)/python tests/benchmarks/race.py build/peers
-	for name in everything limits branches incremental optimize csv_load postgres_sync; do \
+	for name in everything limits branches incremental optimize csv_load postgres_sync server; do \
 		$(BIN)/python tests/benchmarks/$$name.py || exit 1; \
 	done
 

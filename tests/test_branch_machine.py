@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from workspace import Workspace
 
 from headwater import Refusal
+from headwater.store.leases import lease_name
 
 READS = {"src": None, "a": "src", "b": "a", "c": None}
 BRANCHES = ("main", "x", "y/z")
@@ -257,6 +258,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def every_branch_reads_what_the_model_says_from_files_that_exist(self):
         store = self.project.store
+        lease = store.leases.take(lease_name("r"))  # or a cache could let go of a file before it is read
         for branch in BRANCHES:
             pointers = store.branches.pointers("" if branch == "main" else branch)
             found = {
@@ -264,6 +266,7 @@ class Machine(RuleBasedStateMachine):
                 for name, p in pointers.items()
             }
             assert found == {name: p.version.value for name, p in self.model.seen(branch).items()}
+        lease.release()
 
 
 TestMachine = Machine.TestCase

@@ -205,3 +205,9 @@ GOLDEN = [
     "fbb24a781234c3695c647be5687f2c157e7257d9f85091ea97afb180d76d73b8",
     "62e1e8be2f48fc2581f2477c3c0abce81b842332adfbf794730144cc1148aaa2",
 ]
+
+
+def test_a_steps_builds_are_found_by_any_of_its_outputs(ws):
+    ws.sql(both="CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS FROM a", other="SELECT 1 AS n")
+    ws.build()
+    assert [[build.outputs for build in ws.project.builds.list(name)] for name in "ab"] == [[["a", "b"]]] * 2

@@ -34,6 +34,13 @@ def filled(text: str, values: Mapping[str, str | None], encode: Callable[[str], 
     return PLACEHOLDER.sub(lambda match: encode(values[match[1]] or "") if match[1] in values else match[0], text)
 
 
+def size_in_bytes(size: str) -> int:
+    """`500MB` or `4GiB`."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(I?)B", size.upper())):
+        raise ValueError(size)
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("KMGT".index(match[2]) + 1))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -39,6 +39,7 @@ _COMMANDS = {
     "watch": "watch",
     "serve": "serve",
     "token": "serve",
+    "store": "store",
     "completion": "looking",
 }
 

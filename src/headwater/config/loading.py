@@ -11,7 +11,7 @@ from typing import Any
 from headwater import digests
 from headwater.cache import Cache
 from headwater.config import settings
-from headwater.config.settings import NAMED_TABLES, Settings
+from headwater.config.settings import NAMED_TABLES, SINGLE_TABLES, Settings
 from headwater.errors import Refusal
 from headwater.quoting import fold
 
@@ -60,6 +60,7 @@ def parse(content: bytes, home: str) -> Settings:
         valid.save()
     for table, kind in NAMED_TABLES.items():
         data[table] = {fold(name): kind(**entry) for name, entry in data.get(table, {}).items()}
+    data |= {table: kind(**data[table]) for table, kind in SINGLE_TABLES.items() if table in data}
     for table in ("vars", "materialize"):
         data[table] = {fold(name): value for name, value in data.get(table, {}).items()}
     return Settings(**data)

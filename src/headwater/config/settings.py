@@ -111,6 +111,15 @@ class Schedule(_Table):
 
 
 @dataclass(frozen=True)
+class Storage(_Table):
+    """`[store]`."""
+
+    data: str | None = None
+    connection: str | None = None
+    cache: str = "10GB"
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     name: str | None = None
     trunk: str | None = None
@@ -126,6 +135,7 @@ class Settings(_Table):
     public: bool = False
     retention: Duration = "7d"
     min_interval: Duration = "5m"
+    store: Storage = field(default_factory=Storage)
     vars: dict[str, Any] = field(default_factory=dict)
     materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
@@ -136,6 +146,7 @@ class Settings(_Table):
     notifications: dict[str, Notification] = field(default_factory=dict)
 
 
+SINGLE_TABLES: dict[str, type] = {"store": Storage}
 NAMED_TABLES: dict[str, type] = {
     "sources": Source,
     "connections": Connection,

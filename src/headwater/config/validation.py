@@ -13,9 +13,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from headwater import clock
-from headwater.config.settings import NAMED_TABLES, Reading, Schedule, Settings
+from headwater.config.settings import NAMED_TABLES, SINGLE_TABLES, Reading, Schedule, Settings
 from headwater.errors import Problem, Refusal, did_you_mean
-from headwater.quoting import fold
+from headwater.quoting import fold, size_in_bytes
 
 Fault = tuple[Sequence[str | int], str, str | None]  # the key, what is wrong, the hint
 
@@ -33,10 +33,13 @@ def _wrong_types(data: dict[str, Any]) -> Iterator[Fault]:
         for error in failure.errors():
             key = error["loc"]
             named = key[0] in NAMED_TABLES and len(key) > 2
-            key = key[:3] if named else key[:2] if key[0] in NAMED_TABLES else key[:1]
+            key = key[:3] if named else key[:2] if key[0] in NAMED_TABLES | SINGLE_TABLES else key[:1]
             dotted = ".".join(map(str, key))
             if error["type"] == "unexpected_keyword_argument":
-                known = [each.name for each in fields(NAMED_TABLES[str(key[0])] if named else Settings)]
+                known = [
+                    each.name
+                    for each in fields(NAMED_TABLES[str(key[0])] if named else SINGLE_TABLES.get(str(key[0]), Settings))
+                ]
                 hint = did_you_mean(str(key[-1]), known, f"the settings here are {', '.join(known)}")
                 yield key, f"unknown setting `{dotted}`", hint
             else:
@@ -44,7 +47,12 @@ def _wrong_types(data: dict[str, Any]) -> Iterator[Fault]:
 
 
 def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
-    tables: list[tuple[tuple[str, ...], dict[str, Any]]] = [((), data)]
+    tables: list[tuple[tuple[str, ...], dict[str, Any]]] = [
+        ((), data),
+        *(((t,), data[t]) for t in SINGLE_TABLES if t in data),
+    ]
+    if (name := data.get("store", {}).get("connection")) and fold(name) not in map(fold, data.get("connections", {})):
+        yield ("store", "connection"), f"`store` uses the unknown connection `{name}`", f"add [connections.{name}]"
     for table in NAMED_TABLES:
         seen: set[str] = set()
         for name, entry in data.get(table, {}).items():
@@ -140,11 +148,13 @@ def _is_dialect(name: str) -> object:
 
 
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
+    "cache": (size_in_bytes, 'a size such as "20GB"'),
+    "data": (lambda url: re.fullmatch(r"s3://[^/]+(/.*)?", url), 'a URL such as "s3://bucket/prefix"'),
     "dialect": (_is_dialect, "a dialect that sqlglot knows, such as postgres, snowflake or bigquery"),
     "encoding": (codecs.lookup, "an encoding such as utf-8, cp1250 or shift_jis"),
     "header_row": (lambda row: row >= 0, "the header's row, counted from 1, or 0 if there is none"),
     "jobs": (lambda jobs: jobs > 0, "a count of 1 or more"),
-    "memory_limit": (lambda size: re.fullmatch(r"(?i)\d+(\.\d+)? ?[KMGT]i?B", size), 'a size such as "4GB"'),
+    "memory_limit": (size_in_bytes, 'a size such as "4GB"'),
     "min_interval": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 1m"),
     "retention": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 12h or 30d"),
     "retries": (lambda count: count >= 0, "a count of 0 or more"),

@@ -10,37 +10,31 @@ from typing import Any
 
 from headwater import digests
 from headwater.code.tree import is_glob, is_hidden
+from headwater.config import s3
 from headwater.connectors.http import Download, Tags
-from headwater.errors import StepError, require
+from headwater.errors import StepError
 
 
 def get(
     url: str, access: Mapping[str, str], known: Tags, aside: Callable[[], str], stopped: Callable[[], bool]
 ) -> tuple[list[Download], Tags] | None:
     """None if the same objects are there, with the same ETags."""
-    boto3, errors = require("boto3", "headwater[s3]"), require("botocore.exceptions", "headwater[s3]")
-    bucket, _, pattern = url[len("s3://") :].partition("/")
-    try:
-        keys = {f"aws_{name}": access.get(name) for name in ("access_key_id", "secret_access_key", "session_token")}
-        session = boto3.Session(region_name=access.get("region"), **keys)
-        with closing(session.client("s3", endpoint_url=access.get("endpoint"))) as client:
-            objects = _objects(client, bucket, pattern)
-            tags = {digests.of_value(key): tag for key, tag in objects.items()}
-            if tags and tags == known:
-                return None
-            downloads = []
-            for key, tag in objects.items():
-                answer = client.get_object(Bucket=bucket, Key=key, IfMatch=tag)
-                with closing(answer["Body"]) as body, open(path := aside(), "wb") as file:
-                    for block in body.iter_chunks(1 << 18):
-                        if stopped():
-                            raise StepError("stopped")
-                        file.write(block)
-                downloads.append(Download(path, [key], answer.get("ContentType", "").partition(";")[0]))
-            return downloads, tags
-    except (errors.BotoCoreError, errors.ClientError, ValueError) as error:
-        hint = "check the `url`, and the connection's `endpoint`, `region` and keys"
-        raise StepError(f"cannot fetch {url}: {error}", hint) from None
+    bucket, pattern = s3.split(url)
+    with s3.explained(f"fetch {url}"), closing(s3.client_for(access)) as client:
+        objects = _objects(client, bucket, pattern)
+        tags = {digests.of_value(key): tag for key, tag in objects.items()}
+        if tags and tags == known:
+            return None
+        downloads = []
+        for key, tag in objects.items():
+            answer = client.get_object(Bucket=bucket, Key=key, IfMatch=tag)
+            with closing(answer["Body"]) as body, open(path := aside(), "wb") as file:
+                for block in body.iter_chunks(1 << 18):
+                    if stopped():
+                        raise StepError("stopped")
+                    file.write(block)
+            downloads.append(Download(path, [key], answer.get("ContentType", "").partition(";")[0]))
+        return downloads, tags
 
 
 def _objects(client: Any, bucket: str, pattern: str) -> dict[str, str]:

@@ -156,6 +156,17 @@ class Project:
 
         return gc(self.view(), retention, orphans, dry_run)
 
+    def backup(self, to: str | None = None) -> str:
+        """Copy the catalog to a file or an s3:// URL, by default beside the data, and answer where."""
+        from headwater.store.backups import backup
+
+        return backup(self.view().store, to)
+
+    def restore(self, source: str | None = None, *, force: bool = False, take_over: bool = False) -> str:
+        from headwater.store.backups import restore
+
+        return restore(self.view().store, source, force, take_over)
+
     def optimize(self, *, apply: bool = False, vars: Variables = None) -> Optimization:
         """Work out which datasets are worth storing. `apply` writes that to the settings."""
         from headwater.project.optimizing import optimize

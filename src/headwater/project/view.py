@@ -43,6 +43,7 @@ class View:
         self.root, self.store, self.overrides = root, store, dict(variables or {})
         self.repository = git = Repository.around(root)
         self._local_settings = self._load(root)
+        store.configure(self._local_settings)
         self.trunk = self._find_trunk()
         self._unwritable: Refusal | None = None
         if branch is not None and not branch.strip():

@@ -7,12 +7,13 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from headwater import clock
-from headwater.errors import Refusal, StepError
+from headwater.errors import HeadwaterError, Refusal, StepError
 from headwater.plan import Plan, Rebuilder
 from headwater.plan.checks import due
 from headwater.quoting import counted, qualified
@@ -189,6 +190,8 @@ class Execution:
             self.error = self.error or error
         finally:
             self._lease.release()
+            with suppress(HeadwaterError, OSError):  # the next batch trims the cache
+                self._store.files.trim()
             self._store.close()
             self.done.set()
 

@@ -126,6 +126,7 @@ def run(job: Job) -> list[Version]:
         seen_rows,
         {} if starts_anew else job.present,
     )
+    job.store.fetch([*call.inputs.values(), *call.previous.values()])
     answer = job.resources.workers().call(call, job)
     if answer.problem:
         message, hint, file, line = answer.problem

@@ -32,8 +32,7 @@ def run(job: Job) -> list[Version]:
 
 def define(session: Session, version: Version) -> None:
     """Create the view `__view` in a session's catalog, over the versions that it was made from."""
-    view, versions = version.details["view"], session.engine.store.versions
-    inputs = version.sources or {name: source for name, id in version.inputs.items() if (source := versions.get(id))}
+    view, inputs = version.details["view"], session.engine.store.inputs_of(version)
     transform = Transform(view["file"], "sql", view["file"], None, [version.dataset], spec=view["program"])
     transform.variables = {name: _decoded(value) for name, value in view["variables"].items()}
     session.engine.opened.update(path for found in view["matches"].values() for path in found.values())

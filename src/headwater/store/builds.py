@@ -19,6 +19,11 @@ Status = Literal[
 
 
 _RECENT = 6000
+_MAKES = """b.id IN (
+    WITH wanted(name) AS (SELECT ?) SELECT id FROM builds, wanted WHERE target = name UNION ALL
+    SELECT m.id FROM builds m INDEXED BY builds_of_several, json_each(m.outputs) o, wanted
+    WHERE instr(m.outputs, ',') AND o.value = name
+)"""
 
 
 @dataclass(slots=True)
@@ -160,7 +165,7 @@ class Builds:
         """Newest first. Filters: id, batch, target, status, name (of the branch)."""
         self.reap()
         given = {("g." if key == "name" else "b.") + key: value for key, value in equal.items() if value is not None}
-        conditions = "".join(f" AND {key} = ?" for key in given)
+        conditions = "".join(f" AND {_MAKES if key == 'b.target' else f'{key} = ?'}" for key in given)
         rows = self._catalog.rows(
             "SELECT b.id, b.batch, g.name, g.started_by, b.target, b.transform, b.kind, b.outputs, b.depends_on,"
             " b.reason, b.status, b.reused, b.started, b.finished, b.rows, b.error, b.warnings"
@@ -179,7 +184,8 @@ class Builds:
         self.reap()
         rows = self._catalog.rows(
             "SELECT id, name, started_by, started, finished, (SELECT flow FROM flow_runs WHERE batch = g.id),"
-            " (SELECT target FROM builds WHERE batch = g.id ORDER BY id DESC LIMIT 1), (SELECT json_group_object(status, n)"
+            " (SELECT target FROM builds WHERE batch = g.id ORDER BY id DESC LIMIT 1),"
+            " (SELECT json_group_object(status, n)"
             " FROM (SELECT status, count(*) AS n FROM builds WHERE batch = g.id GROUP BY status))"
             " FROM batches g ORDER BY id DESC LIMIT ?",
             [limit],

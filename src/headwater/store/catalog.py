@@ -49,6 +49,7 @@ MIGRATIONS = [
         rows INTEGER, error TEXT, cancel INTEGER NOT NULL DEFAULT 0, warnings TEXT NOT NULL DEFAULT '[]'
     );
     CREATE INDEX builds_by_batch ON builds (batch, cancel);
+    CREATE INDEX builds_of_several ON builds (id) WHERE instr(outputs, ',');
     CREATE INDEX builds_by_target ON builds (target);
     CREATE TABLE flow_runs (
         batch TEXT NOT NULL UNIQUE REFERENCES batches, flow TEXT NOT NULL, text TEXT NOT NULL, origin TEXT NOT NULL

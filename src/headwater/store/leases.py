@@ -61,7 +61,7 @@ class Leases:
 
     def survey(self) -> tuple[float | None, list[str]]:
         """When the oldest holder began, if there is any, and the folders that dead ones left."""
-        held = {name: self.is_held(name) for name in os.listdir(self.folder)}
+        held = {name: self.is_held(name) for name in (os.listdir(self.folder) if os.path.isdir(self.folder) else ())}
         starts = [int(name[1:12], 16) / 1000 - _CLOCK_GRAIN for name in held if held[name]]
         return min(starts, default=None), [os.path.join(self.folder, name) for name in held if not held[name]]
 

@@ -1,5 +1,9 @@
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from headwater.config import Settings
+from headwater.quoting import fold, size_in_bytes
 from headwater.store.branches import Branches
 from headwater.store.builds import Builds
 from headwater.store.catalog import Catalog
@@ -10,7 +14,7 @@ from headwater.store.leases import Leases
 from headwater.store.positions import Positions
 from headwater.store.schedules import Firings
 from headwater.store.tokens import Tokens
-from headwater.store.versions import Versions
+from headwater.store.versions import Version, Versions
 
 
 class Store:
@@ -29,6 +33,31 @@ class Store:
         self.flows = FlowRuns(self.catalog)
         self.tokens = Tokens(self.catalog)
         self.positions = Positions(self.catalog)
+
+    def configure(self, settings: Settings) -> None:
+        """The catalog remembers its bucket, so that a commit from before that setting still finds the data."""
+        if not (url := settings.store.data or self.catalog.remembered("data")):
+            return
+        from headwater.config.s3 import ACCESS
+        from headwater.store.bucket import Bucket
+
+        connection = settings.connections.get(fold(settings.store.connection or ""))
+        access = {key: value for key in ACCESS if (value := getattr(connection, key, None))}
+        if not (bucket := self.files.bucket) or (bucket.url, bucket.access) != (url.rstrip("/"), access):
+            bucket = self.files.bucket = Bucket(url, access, self.catalog)
+        bucket.forget()
+        self.files.cache_bytes = size_in_bytes(settings.store.cache)
+
+    def inputs_of(self, version: Version) -> dict[str, Version]:
+        return version.sources or {
+            name: found for name, id in version.inputs.items() if (found := self.versions.get(id))
+        }
+
+    def fetch(self, versions: Iterable[Version]) -> None:
+        """Have their files at hand, for a reader that cannot reach the bucket itself."""
+        for version in versions if self.files.bucket else ():
+            self.files.paths(version)
+            self.fetch(self.inputs_of(version).values() if version.kind == "view" else ())
 
     def close(self) -> None:
         self.catalog.close()

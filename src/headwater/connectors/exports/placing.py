@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from headwater.disk import flush_path
+
 
 @contextmanager
 def turn(path: str, check: Callable[[], None]) -> Iterator[None]:
@@ -40,14 +42,14 @@ def replacing(path: str, check: Callable[[], None]) -> Iterator[str]:
     _sweep(prefix)  # what a killed export left
     try:
         yield aside
-        _flush(aside)
+        flush_path(aside)
         with suppress(FileNotFoundError):
             with suppress(PermissionError):
                 os.chown(aside, -1, os.stat(path).st_gid)
             shutil.copymode(path, aside)
         check()
         os.replace(aside, path)
-        _flush(folder)
+        flush_path(folder)
     finally:
         _sweep(aside)
 
@@ -56,11 +58,3 @@ def _sweep(prefix: str) -> None:
     for path in glob.glob(glob.escape(prefix) + "*"):
         with suppress(OSError):
             os.unlink(path)
-
-
-def _flush(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,96 @@
+"""Carrying the catalog to another machine. With the data in a bucket, the catalog is all that has to travel."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from typing import Any
+
+from headwater.cache import make_home
+from headwater.config import s3
+from headwater.errors import Busy, Refusal
+from headwater.store.store import Store
+
+
+def _where(store: Store, given: str | None) -> str:
+    if given:
+        return given
+    if not store.files.bucket:
+        raise Refusal("there is no [store] data to keep the backup beside", "name a file or an s3:// URL")
+    return f"{store.files.bucket.url}/catalog.db"
+
+
+def _client(store: Store) -> Any:
+    return store.files.bucket.client if store.files.bucket else s3.client_for({})
+
+
+def backup(store: Store, to: str | None) -> str:
+    """A consistent copy, while builds go on. It holds no tokens."""
+    where, bucket = _where(store, to), store.files.bucket
+    if not os.path.exists(store.catalog.path):
+        raise Refusal("nothing was built, so there is no catalog", "run `headwater build` first")
+    if bucket and not to and not _is_ours(store, where):
+        raise Refusal(f"{where} is another catalog's backup", "name a file or URL; or restore it with --take-over")
+    if not where.startswith("s3://") and os.path.realpath(where).startswith(os.path.join(store.home, "")):
+        raise Refusal("a backup cannot go inside the store", "name a file outside .headwater/")
+    store.files.send(file for version in store.versions.where("NOT collected") for file in version.files)
+    owner = bucket.settle() if bucket else ""
+    with tempfile.TemporaryDirectory(
+        dir=None if where.startswith("s3://") else os.path.dirname(where) or "."
+    ) as folder:
+        store.catalog.rows("VACUUM INTO ?", [copy := os.path.join(folder, "catalog.db")])
+        with closing(sqlite3.connect(copy)) as connection:
+            connection.executescript("PRAGMA secure_delete = ON; DELETE FROM tokens; PRAGMA journal_mode = WAL")
+        if where.startswith("s3://"):
+            with s3.explained(f"upload {where}"):
+                _client(store).upload_file(copy, *s3.split(where), {"Metadata": {"owner": owner.rpartition("/")[2]}})
+        else:
+            os.replace(copy, where)
+    return where
+
+
+def _is_ours(store: Store, url: str) -> bool:
+    """A CI job that restored production's backup must not replace it with its own."""
+    assert store.files.bucket
+    bucket, key = s3.split(url)
+    with s3.explained(f"read {url}"):
+        if not any(
+            each["Key"] == key for each in _client(store).list_objects_v2(Bucket=bucket, Prefix=key).get("Contents", ())
+        ):
+            return True
+        owner = _client(store).head_object(Bucket=bucket, Key=key)["Metadata"].get("owner")
+    return bool(owner == (store.files.bucket.own_place() or "").rpartition("/")[2])
+
+
+def restore(store: Store, source: str | None, force: bool, take_over: bool) -> str:
+    """`take_over` is for when the backed-up catalog is gone for good: gc here may then delete what it wrote."""
+    where = _where(store, source)
+    make_home(store.home)
+    if store.versions.any() and not force:
+        raise Refusal("this store has a catalog of its own", "add --force to set it aside")
+    with tempfile.TemporaryDirectory(suffix=".new", dir=store.home) as folder:
+        copy = os.path.join(folder, "catalog.db")
+        if where.startswith("s3://"):
+            with s3.explained(f"download {where}"):
+                _client(store).download_file(*s3.split(where), copy)
+        else:
+            shutil.copyfile(where, copy)
+        with closing(Store(folder)) as restored:  # opening it migrates an older format, and refuses a newer one
+            if restored.catalog.value("PRAGMA quick_check") != "ok" or not restored.versions.any():
+                raise Refusal(f"{where} is not a whole Headwater catalog", "make one with `headwater store backup`")
+        with store.leases.guard(exclusive=True):
+            if store.leases.survey()[0] is not None:
+                raise Busy("a build or a reader is using the store", "wait for it to end")
+            store.close()
+            aside = f"{store.catalog.path}.replaced-{os.urandom(4).hex()}"
+            for ending in ("-wal", "-shm", ""):
+                if os.path.exists(store.catalog.path + ending):
+                    os.rename(store.catalog.path + ending, aside + ending)
+            os.rename(copy, store.catalog.path)
+    if bucket := store.files.bucket:
+        bucket.forget()
+        bucket.settle(take_over)
+    return where

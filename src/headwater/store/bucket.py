@@ -1,0 +1,101 @@
+"""The versions' files in object storage.
+
+Each catalog writes under a place of its own, `DATA/ID/`, and deletes nowhere else. It also reads the places of the
+catalogs that it was restored or copied from.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from headwater import digests
+from headwater.config import s3
+from headwater.config.secrets import expand
+from headwater.store.catalog import Catalog
+
+_DELETE_AT_ONCE = 1000
+
+
+class Bucket:
+    def __init__(self, url: str, access: Mapping[str, str], catalog: Catalog) -> None:
+        self.url, self.access, self._catalog = url.rstrip("/"), access, catalog
+        self._known: dict[str, tuple[str, int]] | None = None  # a file's place and size
+        self._lock = threading.RLock()
+
+    @cached_property
+    def client(self) -> Any:
+        return s3.client_for({key: expand(value, "[store]") for key, value in self.access.items()})
+
+    def _identity(self) -> str:
+        """A copy of the catalog is another catalog, so this is tied to the file itself."""
+        return digests.of_value([self.url, os.path.realpath(self._catalog.path), os.stat(self._catalog.path).st_ino])
+
+    def _places(self) -> dict[str, str]:
+        """Each place, and the identity of the catalog that writes there."""
+        places: dict[str, str] = json.loads(self._catalog.remembered("places") or "{}")
+        return places
+
+    def own_place(self) -> str | None:
+        return next((place for place, owner in self._places().items() if owner == self._identity()), None)
+
+    def settle(self, take_over: bool = False) -> str:
+        """This catalog's place, chosen when it is first needed. `take_over` makes it the last one's."""
+        if place := self.own_place():
+            return place
+        with self._catalog.transaction():
+            places = self._places()
+            earlier = [each for each in places if take_over and each.startswith(f"{self.url}/")]
+            place = self.own_place() or (earlier[-1] if earlier else f"{self.url}/{os.urandom(8).hex()}")
+            self._catalog.remember("places", json.dumps(places | {place: self._identity()}))
+            self._catalog.remember("data", self.url)
+        return place
+
+    def listing(self, place: str) -> dict[str, int]:
+        bucket, prefix = s3.split(place)
+        with s3.explained(f"list {place}"):
+            pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/")
+            return {each["Key"][len(prefix) + 1 :]: each["Size"] for page in pages for each in page.get("Contents", ())}
+
+    def forget(self) -> None:
+        self._known = None
+
+    def place_of(self, name: str, size: int) -> str | None:
+        """One listing answers for a whole command. Only for a file that is not in it is the server asked again."""
+        with self._lock:
+            if is_new := self._known is None:
+                self._known = {n: (place, s) for place in self._places() for n, s in self.listing(place).items()}
+            known = self._known
+        if known.get(name, ("", -1))[1] != size and not is_new:
+            for place in self._places():
+                bucket, key = s3.split(f"{place}/{name}")
+                with s3.explained(f"list {place}"):
+                    for each in self.client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", ()):
+                        known |= {name: (place, size)} if (each["Key"], each["Size"]) == (key, size) else {}
+        place, found = known.get(name, ("", -1))
+        return place if found == size else None
+
+    def upload(self, path: str, name: str, size: int) -> None:
+        """An object appears whole or not at all."""
+        place = self.settle()
+        with s3.explained(f"upload to {place}"):
+            self.client.upload_file(path, *s3.split(f"{place}/{name}"))
+        if (known := self._known) is not None:
+            known[name] = place, size
+
+    def download(self, place: str, name: str, path: str) -> None:
+        with s3.explained(f"download {place}/{name}"):
+            self.client.download_file(*s3.split(f"{place}/{name}"), path)
+
+    def delete(self, names: Iterable[str]) -> None:
+        if place := self.own_place():
+            bucket, prefix = s3.split(place)
+            keys = [{"Key": f"{prefix}/{name}"} for name in names]
+            with s3.explained(f"delete from {place}"):
+                for start in range(0, len(keys), _DELETE_AT_ONCE):
+                    self.client.delete_objects(Bucket=bucket, Delete={"Objects": keys[start : start + _DELETE_AT_ONCE]})
+            self.forget()
