@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test torture lint docs bench clean
 
 demo: $(VENV)/.installed  ## Build the example project in build/demo
 	rm -rf build/demo
@@ -11,6 +11,12 @@ demo: $(VENV)/.installed  ## Build the example project in build/demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist loadgroup
+
+torture: $(VENV)/.installed-dev  ## The fault tests at their full counts; see docs/reliability.md
+	TORTURE=1 STORIES=100 $(BIN)/pytest --timeout 0 -rP tests/test_torture.py tests/test_limits.py tests/test_oracle.py
+
+docs: $(VENV)/.installed-dev  ## Write the generated pages again
+	$(BIN)/python tests/reference.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

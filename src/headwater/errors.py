@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -72,6 +73,15 @@ def rebuilt(kind: str, problems: list[Problem]) -> HeadwaterError:
     error = {each.__name__: each for each in (Refusal, Busy, StepError)}.get(kind, HeadwaterError)(*problems[0])
     error.problems = problems
     return error
+
+
+def of_system(error: OSError) -> Problem:
+    """What the system refused, with the way out where its number tells one."""
+    full = "make room on that disk; `headwater gc` frees old versions. Nothing was half published"
+    denied = "check that you may write there, or for a source, read"
+    hints = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), full)
+    hints |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), denied)
+    return Problem(error.strerror or str(error), hints.get(error.errno or 0), error.filename and str(error.filename))
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str | None:

@@ -4,8 +4,6 @@ A pipeline is its sources (name -> Parquet file) and its models (name -> SQL, in
 In the SQL, <name> stands for a table; each layout spells it in its tool's own way.
 """
 
-# ruff: noqa: E501
-
 import random
 import re
 import subprocess

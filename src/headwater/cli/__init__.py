@@ -40,6 +40,7 @@ _COMMANDS = {
     "serve": "serve",
     "token": "serve",
     "store": "store",
+    "doctor": "store",
     "completion": "looking",
 }
 

@@ -1,14 +1,16 @@
-"""Carrying the catalog elsewhere."""
+"""Looking after the store."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
 
 from headwater.cli import options
 from headwater.cli.options import project
-from headwater.cli.output import say, show_json
+from headwater.cli.output import say, show_json, show_problems, size
+from headwater.quoting import counted
 
 _where = click.argument("where", metavar="[FILE_OR_URL]", required=False)
 
@@ -34,3 +36,16 @@ def restore(where: str | None, as_json: bool, **given: Any) -> None:
     """Make a backup this store's catalog."""
     read = project().restore(where, **given)
     show_json({"restored": read}) if as_json else say(f"restored {read}")
+
+
+@click.command()
+@options.as_json
+def doctor(as_json: bool) -> None:
+    """Verify the catalog and every file's digest, and say what to rebuild. Exits 1 if anything is wrong."""
+    found = project().doctor()
+    show_problems("error", found.problems)
+    read = f"{counted(found.versions, 'version')} in {counted(found.files, 'file')}, {size(found.bytes)}"
+    show_json(found) if as_json else say(
+        f"{read}: {counted(len(found.problems), 'problem') if found.problems else 'all sound'}"
+    )
+    sys.exit(1 if found.problems else 0)

@@ -6,7 +6,6 @@ import fcntl
 import os
 import shutil
 import tempfile
-import tomllib
 from codecs import BOM_UTF8
 from collections.abc import MutableMapping
 from contextlib import suppress
@@ -17,7 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table, Whitespace
 
 from headwater import digests
-from headwater.config.loading import FILE_NAME
+from headwater.config.loading import FILE_NAME, read_toml
 from headwater.config.validation import validate
 from headwater.errors import Changed, Refusal
 from headwater.quoting import fold
@@ -89,7 +88,7 @@ class Edit:
         if content == seen:
             return
         if self._name == FILE_NAME:
-            validate(tomllib.loads(text), text, FILE_NAME)
+            validate(read_toml(text), text, FILE_NAME)
         os.makedirs(parent := os.path.dirname(self._path), exist_ok=True)
         folder = os.open(parent, os.O_RDONLY)
         try:

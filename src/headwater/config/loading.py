@@ -16,6 +16,8 @@ from headwater.errors import Refusal
 from headwater.quoting import fold
 
 FILE_NAME = "headwater.toml"
+MAX_BYTES = 2_000_000
+MAX_DEPTH = 32
 
 
 def find_root(start: str | os.PathLike[str]) -> str:
@@ -33,18 +35,43 @@ def load(folder: str, home: str) -> Settings:
 
 def read(folder: str) -> bytes:
     with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, FILE_NAME), "rb") as file:
-        return file.read()
+        if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise Refusal(f"the settings may have up to {MAX_BYTES // 10**6} MB", "keep data in sources/", FILE_NAME)
+        return content
     return b""
+
+
+def read_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError. tomllib's cost is the square of a dotted key's length, so that is limited first."""
+    import tomllib
+
+    too_deep = ValueError(f"tables and lists may be nested {MAX_DEPTH} deep")
+    part = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+    if re.search(rf"(?:^|[\[{{,])(?:{part}){{{MAX_DEPTH}}}", text, re.MULTILINE):
+        raise too_deep
+    try:
+        level: list[Any] = [data := tomllib.loads(text)]
+    except RecursionError:
+        raise too_deep from None
+    for _ in range(MAX_DEPTH):
+        level = [
+            c
+            for each in level
+            for c in (each.values() if isinstance(each, dict) else each)
+            if isinstance(c, dict | list)
+        ]
+    if level:
+        raise too_deep
+    return data
 
 
 def parse(content: bytes, home: str) -> Settings:
     if not content.strip():
         return Settings()
-    import tomllib
 
     try:
         text = content.decode("utf-8-sig")
-        data = tomllib.loads(text)
+        data = read_toml(text)
     except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
         hint = "the file must be TOML, saved as UTF-8"

@@ -28,7 +28,8 @@ def validate(data: dict[str, Any], text: str, file: str) -> None:
 
 def _wrong_types(data: dict[str, Any]) -> Iterator[Fault]:
     try:
-        TypeAdapter(Settings).validate_json(json.dumps(data, default=str), strict=True)
+        # JSON has no dates. One must not pass for text, so it stands as what only a variable may be.
+        TypeAdapter(Settings).validate_json(json.dumps(data, default=lambda date: [[0]]), strict=True)
     except ValidationError as failure:
         for error in failure.errors():
             key = error["loc"]

@@ -47,7 +47,7 @@ def automatic(nodes: tuple[str, ...], edges: tuple[tuple[str, str], ...]) -> dic
 
 
 def _rows(wanted: list[float], layers: list[int]) -> list[float]:
-    """Each node's row. In a dense graph the layout leaves wide gaps, so there its order is kept and each layer is centred."""
+    """Each node's row. A dense graph's layout has wide gaps, so there each layer is packed and centred."""
     members: dict[int, list[int]] = {}
     for at in sorted(range(len(wanted)), key=wanted.__getitem__):
         members.setdefault(layers[at], []).append(at)
@@ -82,7 +82,8 @@ def svg(kinds: Mapping[str, str], edges: Sequence[tuple[str, str]]) -> str:
     places = automatic(tuple(kinds), tuple(edges))
     width, height = (max(at[axis] for at in places.values()) + size + 20 for axis, size in enumerate((WIDTH, HEIGHT)))
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-10 -10 {width} {height}" font-family="sans-serif" font-size="13">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-10 -10 {width} {height}"'
+        ' font-family="sans-serif" font-size="13">'
     ]
     for start, end in edges:
         (x1, y1), (x2, y2) = places[start], places[end]
@@ -94,6 +95,7 @@ def svg(kinds: Mapping[str, str], edges: Sequence[tuple[str, str]]) -> str:
         parts.append(
             f'<g transform="translate({x} {y})"><title>{escape(text)}</title>'
             f'<rect width="{WIDTH}" height="{HEIGHT}" rx="{radius}" fill="#f4f7fb" stroke="#44546a"/>'
-            f'<text x="{WIDTH / 2}" y="27" text-anchor="middle">{escape(text if len(text) < 25 else text[:23] + "…")}</text></g>'
+            f'<text x="{WIDTH / 2}" y="27" text-anchor="middle">'
+            f'{escape(text if len(text) < 25 else text[:23] + "…")}</text></g>'
         )
     return "\n".join([*parts, "</svg>"])

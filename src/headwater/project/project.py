@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from headwater.project.branching import Branches
     from headwater.project.datasets import Dataset
     from headwater.project.diffing import Diff
+    from headwater.project.doctor import Diagnosis
     from headwater.project.history import Entry
     from headwater.project.merging import Merge
     from headwater.project.optimizing import Optimization
@@ -155,6 +156,12 @@ class Project:
         from headwater.project.upkeep import gc
 
         return gc(self.view(), retention, orphans, dry_run)
+
+    def doctor(self) -> Diagnosis:
+        """Verify the catalog and every file's digest, and say what to rebuild."""
+        from headwater.project.doctor import examine
+
+        return examine(self.view())
 
     def backup(self, to: str | None = None) -> str:
         """Copy the catalog to a file or an s3:// URL, by default beside the data, and answer where."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +19,6 @@ from headwater.run.engine import Engine, Session, explain
 from headwater.run.sql import Prepared
 from headwater.scan import scan_query
 from headwater.store import Version
-from headwater.store.leases import Lease, lease_name
 from headwater.tables import Table
 
 
@@ -30,12 +27,8 @@ class Reader:
 
     def __init__(self, view: View, at: str | datetime | None = None) -> None:
         self._at = None if at is None else clock.moment(at)
-        self._view, name = view, lease_name("r")
-        try:
-            lease = view.store.leases.take(name) if os.path.exists(view.store.catalog.path) else None
-        except OSError:  # a store that we may only read
-            lease = None
-        lease = lease or Lease(os.path.join(tempfile.gettempdir(), f"headwater-{name}"))
+        self._view = view
+        lease = view.store.leases.take_for_reading()
         self.session = Session(Engine(view.store, view.settings, lease.folder), "datasets")
         self.cursor = self.session.cursor
         weakref.finalize(self.cursor, lambda: lease.release())

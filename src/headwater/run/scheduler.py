@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headwater import clock
-from headwater.errors import HeadwaterError, StepError
+from headwater.errors import HeadwaterError, StepError, of_system
 from headwater.store import Status
 
 MAX_LOG_BYTES = 10_000_000  # for each task; its error is logged whatever came before
@@ -205,7 +205,7 @@ class Scheduler:
             hint = "raise its limit with @timeout or timeout=, or for all steps with the setting `timeout`"
             return str(StepError(f"timed out after {clock.spoken(task.timeout)}", hint))
         if isinstance(error, HeadwaterError | OSError):
-            return str(error)
+            return str(of_system(error) if isinstance(error, OSError) else error)
         import traceback
 
         return "".join(traceback.format_exception(error)).rstrip()

@@ -7,24 +7,35 @@ from datetime import date, datetime, time
 from typing import Any
 
 from headwater import digests
+from headwater.errors import StepError
 from headwater.run.engine import Session
 from headwater.run.job import Job
 from headwater.run.sql import Prepared
 from headwater.store import Version
 from headwater.transforms import Transform
 
+MAX_DEPTH = 64
 _TIMES = {kind.__name__: kind for kind in (date, datetime, time)}
 
 
 def run(job: Job) -> list[Version]:
     """Only binds the query, for its columns and its errors."""
     transform, matches = job.transform, job.verdict.matches
+    depth = 1 + max((each.details["view"]["depth"] for each in job.inputs.values() if each.kind == "view"), default=0)
+    if depth > MAX_DEPTH:
+        raise StepError(f"views may be stacked {MAX_DEPTH} deep", "make one of them a table", transform.file)
     with job.session() as session:
         prepared = Prepared(session, transform, job.inputs, matches)
         with prepared.query() as query:
             columns = session.describe(query, prepared.is_collated)
     variables = {name: _encoded(value) for name, value in transform.variables.items()}
-    view = {"file": transform.file, "program": transform.spec, "variables": variables, "matches": matches}
+    view = {
+        "file": transform.file,
+        "program": transform.spec,
+        "variables": variables,
+        "matches": matches,
+        "depth": depth,
+    }
     # One that reads the clock is other content each time, and so its readers run each time.
     digest = digests.of_value([job.verdict.fingerprint, os.urandom(16).hex() if transform.always else None])
     return [Version(transform.target, "view", digest, None, columns, [], {"view": view})]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from headwater import clock, digests
 from headwater.cache import Cache
+from headwater.config.loading import read_toml
 from headwater.transforms import Transform, dataset_of
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ def find_models(flows: Mapping[str, bytes], cache: Cache, modules: Modules) -> I
 
 def _read(content: bytes) -> list[dict[str, Any]]:
     """What a file says of its models, as plain JSON. A broken one still claims the datasets that it seems to write."""
-    import tomllib
 
     from pydantic import ValidationError
 
@@ -38,7 +38,7 @@ def _read(content: bytes) -> list[dict[str, Any]]:
 
     text = content.decode("utf-8-sig", "replace")
     try:
-        steps = tomllib.loads(content.decode("utf-8-sig")).get("steps")
+        steps = read_toml(content.decode("utf-8-sig")).get("steps")
     except (ValueError, RecursionError) as error:
         likely = dict.fromkeys(re.findall(r"""^[^#\n]*\boutput\s*=\s*["']([^"'\n]+)""", text, re.MULTILINE))
         return [{"step": name, "line": None, "output": name, "fault": f"not TOML: {error}"} for name in likely]

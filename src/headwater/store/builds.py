@@ -78,7 +78,7 @@ class Builds:
     def reap(self) -> None:
         """Close the batches whose process is gone."""
         for (batch,) in self._catalog.rows("SELECT id FROM batches INDEXED BY open_batches WHERE finished IS NULL"):
-            if not self._leases.is_held(batch):
+            if not self._leases.is_held(batch) and os.access(self._catalog.path, os.W_OK):
                 with self._catalog.transaction():
                     self.close(batch, "the process that ran this batch died")
                 remove_folder(os.path.join(self._leases.folder, batch))

@@ -86,6 +86,10 @@ class _Connection(sqlite3.Connection):
         self.close()
 
 
+class _Frozen(_Connection):
+    """Reads a store where SQLite may not make its WAL files. It would never see a change, so it is used only once."""
+
+
 class Catalog:
     def __init__(self, home: str) -> None:
         self._home = home
@@ -94,6 +98,8 @@ class Catalog:
 
     def _connection(self, create: bool = False) -> sqlite3.Connection | None:
         connection: sqlite3.Connection | None = getattr(self._thread, "connection", None)
+        if isinstance(connection, _Frozen) and not connection.in_transaction:
+            connection = None
         if connection is None:
             if not os.path.exists(self.path):
                 if not create:
@@ -117,8 +123,13 @@ class Catalog:
         return os.unlink(aside)
 
     def _open(self, path: str) -> sqlite3.Connection:
+        factory = _Connection
+        if not os.access(self._home, os.W_OK) and not os.path.exists(f"{path}-wal"):
+            from urllib.parse import quote
+
+            path, factory = f"file:{quote(path)}?immutable=1", _Frozen
         connection = sqlite3.connect(
-            path, _BUSY_SECONDS, isolation_level=None, factory=_Connection, check_same_thread=False
+            path, _BUSY_SECONDS, isolation_level=None, factory=factory, check_same_thread=False, uri=factory is _Frozen
         )
         connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         if self._format(connection) < len(MIGRATIONS):

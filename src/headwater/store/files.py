@@ -104,6 +104,11 @@ class Files:
         if self.bucket:
             self.bucket.delete(names)
 
+    def set_aside(self, file: StoredFile) -> None:
+        """Take a damaged file out of use. gc deletes it later."""
+        with contextlib.suppress(OSError):
+            os.rename(self._local(file["name"]), self._local(f"{file['name']}.damaged"))
+
     def _unlink(self, names: Iterable[str]) -> None:
         for name in names:
             with contextlib.suppress(FileNotFoundError):

@@ -50,6 +50,16 @@ class Leases:
         with self.guard():
             return Lease(os.path.join(self.folder, name))
 
+    def take_for_reading(self) -> Lease:
+        """Where there is no store, or it may only be read, a lease elsewhere still gives scratch space."""
+        name = lease_name("r")
+        with contextlib.suppress(OSError):
+            if os.path.exists(os.path.join(os.path.dirname(self.folder), "catalog.db")):
+                return self.take(name)
+        import tempfile
+
+        return Lease(os.path.join(tempfile.gettempdir(), f"headwater-{name}"))
+
     def is_held(self, name: str) -> bool:
         try:
             with _locked(os.path.join(self.folder, name), fcntl.LOCK_SH | fcntl.LOCK_NB):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import tomllib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -11,6 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from headwater.code.tree import Tree
 from headwater.config.calls import Duration, Http, Model, Table
+from headwater.config.loading import read_toml
 from headwater.config.validation import line_of
 from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.quoting import listed
@@ -75,7 +75,7 @@ class Flow:
 
     def _parsed(self) -> Definition:
         try:
-            return Definition.model_validate(tomllib.loads(self.text))
+            return Definition.model_validate(read_toml(self.text))
         except ValidationError as failure:
             raise Refusal.of(self._explained(error) for error in failure.errors()) from None
         except (ValueError, RecursionError) as error:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ import tomlkit
 from headwater.automation.flows.definition import MAX_BYTES, Flow, Step
 from headwater.automation.flows.flows import check
 from headwater.config.editing import Edit, drop
+from headwater.config.loading import read_toml
 from headwater.errors import Refusal
 from headwater.project.view import View
 from headwater.quoting import qualified
@@ -54,7 +54,7 @@ class FlowEdit:
         before = steps if isinstance(steps := self._before.get("steps"), dict) else {}
         return [
             f"the step `{name}` {power}"
-            for name, written in tomllib.loads(text)["steps"].items()
+            for name, written in read_toml(text)["steps"].items()
             if written != before.get(name)
             for power in _powers(self._view, self._flow.steps[name], written)
         ]

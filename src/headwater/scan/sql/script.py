@@ -55,6 +55,8 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
             found["incremental"] = _incremental(found["incremental"], facts, script, parser, comments)
     except HeadwaterError as error:
         faults.append((error.problem.message, error.problem.hint, error.problem.line or 1))
+    except RecursionError:
+        faults.append(("the SQL is nested too deeply", "split it into several transforms", 1))
     if faults:
         return _broken(tokens, faults)
     if found:

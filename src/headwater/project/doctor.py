@@ -1,0 +1,72 @@
+"""Verifies the store. It reads every byte that a branch points to, which a build does not."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from headwater import digests
+from headwater.errors import HeadwaterError, Problem
+from headwater.project.view import View
+from headwater.store import TRUNK, StoredFile, Version
+
+
+@dataclass
+class Diagnosis:
+    versions: int = 0
+    files: int = 0
+    bytes: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    rebuild: dict[str, list[str]] = field(default_factory=dict)  # datasets, by branch
+
+    def as_dict(self) -> dict[str, Any]:
+        return vars(self) | {"ok": not self.problems, "problems": [each._asdict() for each in self.problems]}
+
+
+def examine(view: View) -> Diagnosis:
+    """A file whose bytes are wrong is set aside. A build judges files by their size, and only so sees it as missing."""
+    store, found = view.store, Diagnosis()
+    hint = "`headwater store restore --force` a backup, or move .headwater/ aside and build again"
+    faults = [text for (text,) in store.catalog.rows("PRAGMA integrity_check") if text != "ok"]
+    faults += [
+        f"a row of {table} names no {parent}" for table, _, parent, _ in store.catalog.rows("PRAGMA foreign_key_check")
+    ]
+    if faults:
+        found.problems = [Problem(f"the catalog is damaged: {each}", hint, store.catalog.path) for each in faults]
+        return found
+
+    @cache
+    def fault_of(name: str, size: int) -> str | None:
+        file: StoredFile = {"name": name, "bytes": size}
+        if not store.files.claim([file]):
+            return "is missing or cut short"
+        found.files, found.bytes = found.files + 1, found.bytes + size
+        try:
+            if digests.of_file(store.files.path(file)) == name.partition(".")[0]:
+                return None
+        except (HeadwaterError, OSError) as error:
+            return f"cannot be read: {error}"
+        store.files.set_aside(file)
+        return "does not match its digest"
+
+    def faults_of(version: Version) -> list[str]:
+        return [f"{file['name']} {fault}" for file in version.files if (fault := fault_of(file["name"], file["bytes"]))]
+
+    store.builds.reap()
+    lease = store.leases.take_for_reading()
+    try:
+        for branch in (TRUNK, *store.branches.names()):
+            name = branch or view.trunk
+            for dataset, pointer in store.branches.pointers(branch).items():
+                if pointer.own and (wrong := faults_of(pointer.version)):
+                    command = shlex.join(["headwater", "build", dataset, "--branch", name])
+                    found.problems.append(Problem(f"`{dataset}` on {name}: the file {wrong[0]}", f"run `{command}`"))
+                    found.rebuild.setdefault(name, []).append(dataset)
+        for version in store.versions.where("NOT collected"):  # an earlier version could yet be reused
+            faults_of(version)
+            found.versions += 1
+    finally:
+        lease.release()
+    return found
