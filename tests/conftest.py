@@ -11,6 +11,10 @@ settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The tests' builds must not be reported to the developer's own catalog.
+for name in ("URL", "NAMESPACE", "API_KEY"):
+    os.environ.pop(f"OPENLINEAGE_{name}", None)
+
 # The developer's own git settings must not reach the repositories that the tests make.
 os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_SYSTEM=os.devnull)
 for role in ("AUTHOR", "COMMITTER"):

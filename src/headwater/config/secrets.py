@@ -53,6 +53,7 @@ def scrubber(settings: Settings, *texts: str) -> Callable[[str], str]:
     entries = [
         asdict(entry) for table in NAMED_TABLES if table != "sources" for entry in getattr(settings, table).values()
     ]
+    texts = (*texts, settings.openlineage.url or "", settings.openlineage.api_key or "", "${OPENLINEAGE_API_KEY}")
     names = {name for text in _texts([*entries, *texts]) for name in _REFERENCE.findall(text)}
     values = {
         form for name in names if os.environ.get(name) for form in _forms(os.environ[name]) if len(form) >= _SHORTEST

@@ -120,6 +120,15 @@ class Storage(_Table):
 
 
 @dataclass(frozen=True)
+class OpenLineage(_Table):
+    """`[openlineage]`. Any of its texts may hold `${VARIABLE}`."""
+
+    url: str | None = None
+    namespace: str | None = None
+    api_key: str | None = None
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     name: str | None = None
     trunk: str | None = None
@@ -136,6 +145,7 @@ class Settings(_Table):
     retention: Duration = "7d"
     min_interval: Duration = "5m"
     store: Storage = field(default_factory=Storage)
+    openlineage: OpenLineage = field(default_factory=OpenLineage)
     vars: dict[str, Any] = field(default_factory=dict)
     materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
@@ -146,7 +156,7 @@ class Settings(_Table):
     notifications: dict[str, Notification] = field(default_factory=dict)
 
 
-SINGLE_TABLES: dict[str, type] = {"store": Storage}
+SINGLE_TABLES: dict[str, type] = {"store": Storage, "openlineage": OpenLineage}
 NAMED_TABLES: dict[str, type] = {
     "sources": Source,
     "connections": Connection,

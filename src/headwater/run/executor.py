@@ -28,6 +28,7 @@ from headwater.transforms import Transform
 if TYPE_CHECKING:
     from headwater.run.comparing import Comparer
     from headwater.run.engine import Engine
+    from headwater.run.openlineage.reporter import Reporter
     from headwater.run.python import Workers
 
 _USUAL_SECONDS = 0.1  # for ordering a step that has never run
@@ -116,6 +117,7 @@ class Execution:
         self.builds: dict[int, Build] = {}
         self.error: BaseException | None = None  # what stopped the batch itself, rather than a step
         self.done = threading.Event()
+        self._reporter: Reporter | None = None
         self._made: dict[str, Version] = {}  # a step starts on its inputs as soon as they exist, published or not
 
     def claim(self, trunk: str) -> None:
@@ -137,6 +139,13 @@ class Execution:
             store.builds.open(self._branch, list(self.builds.values()))
             store.branches.note(self._branch)
             store.catalog.remember("trunk", trunk)
+        if self._rebuilder.settings.openlineage.url or os.environ.get("OPENLINEAGE_URL"):
+            from headwater.run.openlineage.reporter import Reporter
+
+            try:
+                self._reporter = Reporter(self._rebuilder, self.group_id, len(self.builds), self._made)
+            except (StepError, OSError) as error:
+                plan.notes.append(f"no OpenLineage events are sent: {str(error).splitlines()[0]}")
 
     def start(self) -> None:
         self._resources = Resources(self._rebuilder, self._lease.folder)
@@ -176,7 +185,7 @@ class Execution:
         try:
             options = self._options
             publisher = self._publisher = Publisher(
-                self._rebuilder, self.builds, options.atomic, options.on_change, self._scheduler.fail
+                self._rebuilder, self.builds, options.atomic, self._tell, self._scheduler.fail
             )
             self._scheduler.run(publisher.record, partial(self._store.builds.asked_to_cancel, self.group_id))
             publisher.finish()
@@ -190,10 +199,18 @@ class Execution:
             self.error = self.error or error
         finally:
             self._lease.release()
+            if self._reporter:
+                self._reporter.close()
             with suppress(HeadwaterError, OSError):  # the next batch trims the cache
                 self._store.files.trim()
             self._store.close()
             self.done.set()
+
+    def _tell(self, build: Build) -> None:
+        if self._reporter:
+            self._reporter.note(build)
+        if self._options.on_change:
+            self._options.on_change(build)
 
     def _step(self, transform: Transform, build: int, attempt: Attempt) -> Outcome:
         inputs = {name: self._made.get(name) or self._rebuilder.pointers[name].version for name in transform.inputs}
