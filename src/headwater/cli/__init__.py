@@ -40,6 +40,7 @@ _COMMANDS = {
     "serve": "serve",
     "token": "serve",
     "store": "store",
+    "import": "importing",
     "completion": "looking",
 }
 

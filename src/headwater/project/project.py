@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headwater.project.datasets import Dataset
     from headwater.project.diffing import Diff
     from headwater.project.history import Entry
+    from headwater.project.importing import Imported
     from headwater.project.merging import Merge
     from headwater.project.optimizing import Optimization
     from headwater.project.reading import Reader
@@ -172,6 +173,12 @@ class Project:
         from headwater.project.optimizing import optimize
 
         return optimize(self.root, lambda: self.view(vars=vars), apply)
+
+    def import_dbt(self, folder: str | os.PathLike[str]) -> Imported:
+        """Add the compiled dbt project in `folder` to this one. Nothing is overwritten."""
+        from headwater.project.importing import import_dbt
+
+        return import_dbt(self.root, self.view(), folder)
 
     def column_lineage(
         self, name: str, column: str, direction: Direction = "upstream", *, branch: str | None = None
