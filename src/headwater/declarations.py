@@ -121,6 +121,7 @@ class Declared:
     always: bool
     timeout: float | None
     retries: int | None
+    engine: str = "duckdb"
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -147,7 +148,10 @@ def _for_test(declaration: Declaration, value: Any) -> Any:
     if isinstance(declaration, Input) and not hasattr(value, "duckdb"):
         import duckdb
 
-        return Table(lambda: as_relation(value, duckdb.default_connection())).only(declaration.columns)
+        table = Table(lambda: as_relation(value, duckdb.default_connection()))
+        if hasattr(value, "sparkSession"):
+            table.to_spark = lambda columns: value.select(*columns) if columns else value
+        return table.only(declaration.columns)
     return value
 
 
@@ -158,6 +162,7 @@ def transform(
     always: bool = False,
     timeout: str | float | None = None,
     retries: int | None = None,
+    engine: Literal["duckdb", "spark"] = "duckdb",
     **parameters: Declaration,
 ) -> Declared:
     """Declare a function as a transform.
@@ -181,4 +186,6 @@ def transform(
         raise Refusal("only tables can be made incrementally", "take incremental=True out")
     if not isinstance(always, bool) or not (retries is None or (isinstance(retries, int) and retries >= 0)):
         raise Refusal("`always` takes True or False, and `retries` a count", "neither can name a parameter")
-    return Declared(returns, parameters, always, None if timeout is None else clock.seconds(timeout), retries)
+    if engine not in ("duckdb", "spark"):
+        raise Refusal(f"there is no engine {engine!r}", 'give "duckdb" or "spark"; `engine` cannot name a parameter')
+    return Declared(returns, parameters, always, None if timeout is None else clock.seconds(timeout), retries, engine)

@@ -16,6 +16,11 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def backticked(name: str) -> str:
+    """An identifier as Spark quotes it."""
+    return "`" + name.replace("`", "``") + "`"
+
+
 def qualified(parts: Iterable[str]) -> str:
     return ".".join(map(identifier, parts))
 

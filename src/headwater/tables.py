@@ -22,6 +22,7 @@ class Table:
     ) -> None:
         self._relation, self._folder = relation, folder
         self.interrupt: Callable[[], None] = lambda: None  # stops a read that another thread is making
+        self.to_spark: Callable[[Sequence[str] | None], Any] | None = None  # given the columns that are wanted
         self.is_incremental = False  # it holds only the rows that were added since the transform last ran
 
     @property
@@ -35,7 +36,17 @@ class Table:
         return self._relation()
 
     def only(self, columns: Sequence[str] | None) -> Table:
-        return Table(lambda: self.duckdb().project(", ".join(map(identifier, columns)))) if columns else self
+        if not columns:
+            return self
+        table = Table(lambda: self.duckdb().project(", ".join(map(identifier, columns))))
+        if to_spark := self.to_spark:
+            table.to_spark = lambda fewer: to_spark(fewer or columns)
+        return table
+
+    def spark(self) -> Any:
+        if not self.to_spark:
+            raise StepError("only a step that runs on Spark has .spark()", 'give its @transform engine="spark"')
+        return self.to_spark(None)
 
     def arrow(self) -> Any:
         require("pyarrow", "pyarrow")

@@ -97,6 +97,7 @@ class Transform:
     external: bool = False  # all that it reads lies outside the project
     columns: dict[str, ColumnUse] = field(default_factory=dict)  # by input; of one that is not here it reads all
     incremental: Incremental | None = None
+    engine: str = "duckdb"
     is_view: bool = False
     can_be_view: bool = False  # the settings may choose, as its own code does not
     timeout: float | None = None

@@ -129,6 +129,13 @@ class OpenLineage(_Table):
 
 
 @dataclass(frozen=True)
+class Engine(_Table):
+    """`[engines.spark]`. `remote` may hold `${VARIABLE}`."""
+
+    remote: str | None = None
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     name: str | None = None
     trunk: str | None = None
@@ -150,6 +157,7 @@ class Settings(_Table):
     materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
+    engines: dict[str, Engine] = field(default_factory=dict)
     syncs: dict[str, Sync] = field(default_factory=dict)
     exports: dict[str, Export] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
@@ -160,6 +168,7 @@ SINGLE_TABLES: dict[str, type] = {"store": Storage, "openlineage": OpenLineage}
 NAMED_TABLES: dict[str, type] = {
     "sources": Source,
     "connections": Connection,
+    "engines": Engine,
     "syncs": Sync,
     "exports": Export,
     "schedules": Schedule,

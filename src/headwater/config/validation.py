@@ -60,6 +60,9 @@ def _wrong_values(data: dict[str, Any]) -> Iterator[Fault]:
             if fold(name) in seen:
                 yield (table, name), f"`{table}.{name}` is there twice", "names ignore letter case"
             seen.add(fold(name))
+    for name in data.get("engines", {}):
+        if fold(name) != "spark":
+            yield ("engines", name), f"there are no settings for an engine `{name}`", "write [engines.spark]"
     for name, entry in data.get("syncs", {}).items():
         yield from _wrong_sync(name, entry)
     for name, entry in data.get("notifications", {}).items():
@@ -156,6 +159,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "jobs": (lambda jobs: jobs > 0, "a count of 1 or more"),
     "memory_limit": (size_in_bytes, 'a size such as "4GB"'),
     "min_interval": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 1m"),
+    "remote": (lambda url: url.startswith(("sc://", "${")), 'an address such as "sc://host:15002"'),
     "retention": (lambda duration: clock.seconds(duration) >= 0, "a duration such as 12h or 30d"),
     "retries": (lambda count: count >= 0, "a count of 0 or more"),
     "separator": (lambda mark: len(mark) == 1 and mark not in '"\r\n', 'one character, such as ";" or "\\t"'),

@@ -35,6 +35,8 @@ def origins(transform: Transform, schemas: Mapping[str, Sequence[str]]) -> dict[
         raise Opaque(transform.problems[0].message)
     if transform.kind != "sql":
         raise Opaque("Python code" if transform.kind == "python" else f"a {transform.kind}")
+    if transform.engine == "spark":
+        raise Opaque("Spark SQL")
     program: Program = transform.spec
     logger = logging.getLogger("sqlglot")
     level = logger.level

@@ -78,6 +78,8 @@ def _needed(graph: Graph, transform: Transform, shape: Shape) -> str | None:
             return "it is exported"
         if reader.incremental:
             return f"it feeds the incremental `{reader.target}`"
+        if reader.engine == "spark":
+            return f"Spark reads it, in `{reader.target}`"
         if reader.kind != "sql":
             return f"Python reads it, in `{reader.target}`"
     if transform.files:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 from headwater.code.contents import Contents
@@ -167,9 +167,9 @@ class Merge:
             if not (checks := due(declared, lookup)):
                 continue
             from headwater.project.reading import Reader
-            from headwater.run.checks import try_checks
+            from headwater.run.checks import DuckTrial, try_checks
 
-            findings = try_checks(Reader(view).session, checks, lookup)
+            findings = try_checks(partial(DuckTrial, Reader(view).session, lookup=lookup), checks, lookup)
             with store.catalog.transaction():
                 for version, marks in findings.marks:
                     store.versions.mark(version, marks)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import duckdb
@@ -26,12 +27,12 @@ class Findings:
     rejected: list[Version] = field(default_factory=list)
 
 
-def try_checks(session: Session, checks: Sequence[Check], lookup: Lookup) -> Findings:
+def try_checks(start: Callable[[list[Check], Version], Trial], checks: Sequence[Check], lookup: Lookup) -> Findings:
     findings = Findings()
     for name in dict.fromkeys(check.dataset for check in checks):
-        own, version, marks = [check for check in checks if check.dataset == name], _built(name, lookup), []
+        own, version, marks = [check for check in checks if check.dataset == name], built(name, lookup), []
         try:
-            trial = _Trial(session, own, version, lookup)
+            trial = start(own, version)
             failures = []
             for check, count in trial.counts().items():
                 key, said = key_of(check, lookup), trial.describe(check, count) if count else ""
@@ -48,27 +49,22 @@ def try_checks(session: Session, checks: Sequence[Check], lookup: Lookup) -> Fin
     return findings
 
 
-def _built(name: str, lookup: Lookup) -> Version:
+def built(name: str, lookup: Lookup) -> Version:
     if (version := lookup(name)) is None:
         raise StepError(f"a check reads `{name}`, which was never built", f"run `headwater build {name}`")
     return version
 
 
-class _Trial:
-    """Some checks on one version."""
+class Trial(ABC):
+    """Some checks on one version, whose rows are in `table`. Its queries are in DuckDB's SQL."""
 
-    def __init__(self, session: Session, checks: list[Check], version: Version, lookup: Lookup) -> None:
-        self._cursor, self._checks, self._version = session.cursor, checks, version
-        queries = [check.query for check in checks]
-        macros = {str(macro): macro for query in queries for macro in query.spec["macros"]}
-        tables = [table for query in queries for table in query.spec["tables"]]
-        program: Program = queries[0].spec | {"macros": list(macros.values()), "tables": tables}
-        variables = {name: value for query in queries for name, value in query.variables.items()}
-        inputs = {name: _built(name, lookup) for _, name in tables}
-        session.clear()
-        prepared = Prepared(session, replace(queries[0], spec=program, variables=variables), inputs, {})
-        self._bad = {check: f"({prepared.text(check.query.spec['query'])}) IS FALSE" for check in checks}
-        self._rows = f"({session.select(version)}) AS {identifier(version.dataset.rpartition('.')[2])}"
+    def __init__(self, checks: list[Check], version: Version, table: str, condition: Callable[[Check], str]) -> None:
+        self._checks, self._version = checks, version
+        self._bad = {check: f"({condition(check)}) IS FALSE" for check in checks}
+        self._rows = f"{table} AS {identifier(version.dataset.rpartition('.')[2])}"
+
+    @abstractmethod
+    def _fetch(self, query: str) -> list[tuple[int, ...]]: ...
 
     def counts(self) -> dict[Check, int]:
         """How many rows break each check; for `min_rows`, how many are lacking."""
@@ -101,11 +97,9 @@ class _Trial:
 
     def _ask(self, check: Check, query: str) -> list[tuple[int, ...]]:
         try:
-            return self._cursor.execute(query).fetchall()
-        except duckdb.InterruptException:
-            raise
-        except duckdb.Error as error:
-            message, hint, *_ = explain(error).problem
+            return self._fetch(query)
+        except StepError as error:
+            message, hint, *_ = error.problem
             message = f"cannot try the check `{check.text}` on `{check.dataset}`: {message}"
             raise StepError(message, hint, check.query.file, check.query.line) from None
 
@@ -122,6 +116,29 @@ class _Trial:
         lines = [f"    {_shown(zip(names, row, strict=True))}" for row in rows]
         lines += [f"    and {count - len(rows):,} more"] if count > len(rows) else []
         return "\n".join([f"{lead}: {counted(count, 'bad row')}", *lines])
+
+
+class DuckTrial(Trial):
+    def __init__(self, session: Session, checks: list[Check], version: Version, lookup: Lookup) -> None:
+        self._cursor = session.cursor
+        queries = [check.query for check in checks]
+        macros = {str(macro): macro for query in queries for macro in query.spec["macros"]}
+        tables = [table for query in queries for table in query.spec["tables"]]
+        program: Program = queries[0].spec | {"macros": list(macros.values()), "tables": tables}
+        variables = {name: value for query in queries for name, value in query.variables.items()}
+        inputs = {name: built(name, lookup) for _, name in tables}
+        session.clear()
+        prepared = Prepared(session, replace(queries[0], spec=program, variables=variables), inputs, {})
+        table = f"({session.select(version)})"
+        super().__init__(checks, version, table, lambda check: prepared.text(check.query.spec["query"]))
+
+    def _fetch(self, query: str) -> list[tuple[int, ...]]:
+        try:
+            return self._cursor.execute(query).fetchall()
+        except duckdb.InterruptException:
+            raise
+        except duckdb.Error as error:
+            raise explain(error) from None
 
 
 def _shown(row: Iterable[tuple[str, object]]) -> str:

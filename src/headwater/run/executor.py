@@ -7,7 +7,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -23,13 +23,14 @@ from headwater.run.runners import run_step
 from headwater.run.scheduler import Attempt, Scheduler, Task
 from headwater.store import TRUNK, Build, Version
 from headwater.store.leases import lease_name
-from headwater.transforms import Transform
+from headwater.transforms import Check, Transform
 
 if TYPE_CHECKING:
     from headwater.run.comparing import Comparer
     from headwater.run.engine import Engine
     from headwater.run.openlineage.reporter import Reporter
     from headwater.run.python import Workers
+    from headwater.run.spark.cluster import Cluster
 
 _USUAL_SECONDS = 0.1  # for ordering a step that has never run
 _REREADS = 2
@@ -66,6 +67,7 @@ class Resources:
         self.branch, self.on_trunk = rebuilder.branch, rebuilder.branch == TRUNK
         self._engine: Engine | None = None
         self._workers: Workers | None = None
+        self._cluster: Cluster | None = None
         self._lock = threading.Lock()
 
     def engine(self) -> Engine:
@@ -90,6 +92,14 @@ class Resources:
                 self._workers = Workers(self)
             return self._workers
 
+    def cluster(self) -> Cluster:
+        with self._lock:
+            if self._cluster is None:
+                from headwater.run.spark.cluster import Cluster
+
+                self._cluster = Cluster(self.settings, self.scratch)
+            return self._cluster
+
     def confirm(self, digests: Mapping[str, str]) -> None:
         """A version must hold what its fingerprint says, so a file that changed as it was read spoils the step."""
         for path, digest in digests.items():
@@ -101,6 +111,8 @@ class Resources:
         self._contents.save()
         if self._workers:
             self._workers.close()
+        if self._cluster:
+            self._cluster.close()
         if self._engine:
             self._engine.close()
 
@@ -240,10 +252,23 @@ class Execution:
         lacking = due(transform.tries, lookup)
         if not (checks := [check for check in transform.tries if check in lacking or check.query.always]):
             return outcome
-        from headwater.run.checks import try_checks
+        from headwater.run.checks import DuckTrial, Trial, try_checks
 
-        with self._resources.engine().session() as session, attempt.interruptible(session.interrupt):
-            findings = try_checks(session, checks, lookup)
+        with ExitStack() as sessions:
+
+            def start(its_checks: list[Check], version: Version) -> Trial:
+                if self._rebuilder.graph.producers[its_checks[0].dataset].engine == "spark":
+                    from headwater.run.spark.checks import SparkTrial
+
+                    spark, _ = sessions.enter_context(self._resources.cluster().session(attempt))
+                    return SparkTrial(spark, self._store, its_checks, version, lookup)
+                session = sessions.enter_context(self._resources.engine().session())
+                sessions.enter_context(attempt.interruptible(session.interrupt))
+                return DuckTrial(session, its_checks, version, lookup)
+
+            findings = try_checks(start, checks, lookup)
+        if attempt.stopped.is_set():  # Spark reports an interrupted query as any other failure
+            raise StepError("it was stopped")
         self._publisher.checked[build] = outcome, findings
         for warning in findings.warnings:
             attempt.log(f"warning: {warning}", True)

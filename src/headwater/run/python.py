@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from headwater.errors import Problem, StepError
 from headwater.plan.fingerprint import Matches
 from headwater.run import folders
+from headwater.run.engine import Written
 from headwater.run.job import Job, renewed
 from headwater.run.processes import Child
 from headwater.store import Version
 from headwater.transforms import Function
 
 if TYPE_CHECKING:
-    from headwater.run.engine import Written
     from headwater.run.executor import Resources
+    from headwater.run.spark.frames import Parts
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Call:
     on_trunk: bool
     seen_rows: dict[str, int] | None  # set on an incremental run
     previous: dict[str, Version]
+    spark: str | None = None  # the address of its session, if it runs on Spark
 
 
 @dataclass
@@ -44,7 +46,7 @@ class Folder:
 
 @dataclass
 class Answer:
-    outputs: dict[str, Written | Folder]
+    outputs: dict[str, Written | Parts | Folder]
     undeclared: str | None = None
     appended: set[str] = field(default_factory=set)
     read_previous: bool = False
@@ -127,7 +129,10 @@ def run(job: Job) -> list[Version]:
         {} if starts_anew else job.present,
     )
     job.store.fetch([*call.inputs.values(), *call.previous.values()])
-    answer = job.resources.workers().call(call, job)
+    with contextlib.ExitStack() as stack:
+        if transform.engine == "spark":
+            call.spark = stack.enter_context(job.resources.cluster().session(job.attempt)).url
+        answer = job.resources.workers().call(call, job)
     if answer.problem:
         message, hint, file, line = answer.problem
         raise StepError(message, hint, file or transform.file, line or transform.line)
@@ -138,6 +143,10 @@ def run(job: Job) -> list[Version]:
     for name in transform.outputs:
         if isinstance(output := answer.outputs[name], Folder):
             versions.append(folders.keep(job, name, output.kind, folders.take_written(job, output.path)))
+        elif not isinstance(output, Written):
+            from headwater.run.spark import frames
+
+            versions.append(frames.keep(job, name, output))
         elif name in answer.appended:
             from headwater.run import growing
 

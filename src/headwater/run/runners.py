@@ -16,6 +16,8 @@ def run_step(job: Job) -> list[Version]:
         if transform.is_view
         else "incremental"
         if transform.incremental and transform.kind == "sql"
+        else "spark.sql"
+        if transform.engine == "spark" and transform.kind == "sql"
         else transform.kind
     )
     run = import_module(f"headwater.run.{name}").run

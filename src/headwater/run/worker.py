@@ -14,10 +14,11 @@ import threading
 import traceback
 import warnings
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -29,9 +30,13 @@ from headwater.run.audit import Audit
 from headwater.run.engine import Engine, Session, Written
 from headwater.run.modules import UserModules
 from headwater.run.python import Answer, Call, Folder
-from headwater.store import Store, parquet
+from headwater.store import Store, Version, parquet
 from headwater.tables import Table, as_relation
 from headwater.transforms import dataset_of
+
+if TYPE_CHECKING:
+    from headwater.run.spark.frames import Parts
+    from headwater.run.spark.python import Joined
 
 # Options of a library outlive the step that sets them, and no library has one way to take them back.
 _SETS_OPTIONS = re.compile(
@@ -59,13 +64,25 @@ class Writer:
 class Step:
     def __init__(self, call: Call, session: Session) -> None:
         self._call, self._session = call, session
-        self.outputs: dict[str, Written | Folder] = {}
+        self.outputs: dict[str, Written | Parts | Folder] = {}
+        self.spark: Joined | None = None
         self.appended: set[str] = set()
         self.read_previous: set[str] = set()
 
     def previous(self, name: str) -> Table | None:
         self.read_previous.add(name)
-        return self._session.table(self._call.previous[name]) if name in self._call.previous else None
+        return self._table(self._call.previous[name]) if name in self._call.previous else None
+
+    def _table(self, version: Version, after: int = 0) -> Table:
+        table = self._session.table(version, after)
+        if self.spark:
+            table.to_spark = partial(self.spark.read, version)
+        return table
+
+    def join_spark(self, url: str) -> None:
+        from headwater.run.spark.python import Joined
+
+        self.spark = Joined(url, self._session.engine.store)
 
     def run(self, modules: UserModules) -> None:
         with ExitStack() as self._open:
@@ -83,6 +100,8 @@ class Step:
             raise StepError("the declarations change as the module runs", "build them from constants alone")
         if declared and (declared.returns and declared.returns.as_dict()) != spec["returns"]:
             raise StepError("the Output changes as the module runs", "build it from constants alone")
+        if self.spark:
+            self.spark.ship(spec["modules"])
         result = function(**arguments)
         if spec["returns"] and spec["returns"]["kind"] != "table":
             if not isinstance(result, str | os.PathLike) or not os.path.exists(result):
@@ -122,7 +141,7 @@ class Step:
         match declaration["declares"]:
             case "Input":
                 seen = self._call.seen_rows if declaration["incremental"] else None
-                table = self._session.table(self._call.inputs[dataset_of(name)], seen[dataset_of(name)] if seen else 0)
+                table = self._table(self._call.inputs[dataset_of(name)], seen[dataset_of(name)] if seen else 0)
                 table = table.only(declaration["columns"])
                 table.is_incremental = seen is not None
                 return table
@@ -158,6 +177,13 @@ class Step:
             self.read_previous.add(name)
         if name in self.outputs:
             raise StepError(f"the output `{name}` was written twice", "combine the parts, and write once")
+        if self.spark and hasattr(type(table), "sparkSession"):
+            from headwater.run.spark import frames
+
+            if mode == "append":
+                raise StepError("a Spark step cannot append", 'write the union with .previous, with mode="replace"')
+            self.outputs[name] = frames.write(table, self._session.engine.aside())
+            return
         # An Arrow stream may be drawing on the step's cursor, which runs one query at a time.
         relation = as_relation(table, self._session.cursor.cursor())
         columns = parquet.columns_of(relation)
@@ -182,11 +208,14 @@ def _run(call: Call, engine: Engine, audit: Audit, modules: UserModules) -> Answ
         duckdb.set_default_connection(session.cursor)
         step = Step(call, session)
         try:
+            if call.spark:
+                step.join_spark(call.spark)
             with warnings.catch_warnings(), decimal.localcontext(), audit.watching(call):
                 step.run(modules)
             configured = any(_SETS_OPTIONS.search(source) for _, source in call.function["modules"].values())
-            spent = configured or audit.changed_engine or threading.active_count() > threads
-            return Answer(step.outputs, audit.undeclared, step.appended, bool(step.read_previous), spent=spent)
+            spent = bool(step.spark) or configured or audit.changed_engine or threading.active_count() > threads
+            undeclared = audit.undeclared or (step.spark.undeclared if step.spark else None)
+            return Answer(step.outputs, undeclared, step.appended, bool(step.read_previous), spent=spent)
         except BaseException as error:
             return Answer({}, problem=_report(error, modules))
         finally:
@@ -213,6 +242,10 @@ def _report(error: BaseException, modules: UserModules) -> Problem:
     if isinstance(error, HeadwaterError):
         return Problem(*error.problem[:2], file, line)
     print("".join(report.format()), end="")
+    if type(error).__module__.startswith("pyspark."):
+        from headwater.run.spark.cluster import explain
+
+        return Problem(*explain(error).problem[:2], file, line)
     if isinstance(error, SystemExit):
         return Problem(
             f"the transform called sys.exit({error.code!r})", "return from the function, or raise", file, line

@@ -79,6 +79,7 @@ class Declared(TypedDict):
     always: bool
     timeout: float | None
     retries: int | None
+    engine: str
 
 
 class Unreadable(TypedDict):

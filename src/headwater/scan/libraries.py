@@ -29,6 +29,7 @@ class Libraries:
                         name, _, version = entry.rpartition(".")[0].partition("-")
                         self.versions.setdefault(_canonical(name), version)
         self.engine = {"duckdb": self.versions.get("duckdb", "")}
+        self.spark = {"pyspark": self.versions.get("pyspark") or self.versions.get("pyspark_client", "")}
 
     @cached_property
     def _cache(self) -> Cache:

@@ -15,6 +15,7 @@ from headwater.config import Settings
 from headwater.errors import HeadwaterError, Problem, Refusal
 from headwater.scan.checks import link_checks
 from headwater.scan.configured import find_exports, find_syncs
+from headwater.scan.engines import check_spark_steps
 from headwater.scan.facts import PythonFacts, SqlFacts
 from headwater.scan.libraries import Libraries
 from headwater.scan.models import find_models
@@ -134,6 +135,7 @@ def scan(tree: Tree, settings: Settings, home: str) -> Scan:
     linker.link(datasets)
     if checked := [transform for transform in transforms if transform.checks]:
         link_checks(checked, linker, datasets, Cache(home, "checks", files.stamp), lambda: files.parser)
+    check_spark_steps(transforms)
     transforms += find_exports(settings, datasets)
     if settings.exports:
         from headwater.scan.destinations import check_destinations

@@ -80,6 +80,8 @@ class Binder:
         return same
 
     def _columns(self, transform: Transform) -> list[list[Column]]:
+        if transform.engine == "spark":
+            return self._stored(transform, "this Spark code was never built")
         if transform.kind not in ("source", "sql"):
             return self._stored(transform, f"this {transform.kind} code was never built")
         try:

@@ -82,6 +82,7 @@ class Modules:
             "always": False,
             "timeout": None,
             "retries": None,
+            "engine": "duckdb",
         }
         return self._transform(file, self._module_name(file), declared, closure)
 
@@ -211,6 +212,10 @@ class Modules:
         transform.libraries = self._libraries.reached_from(
             closure.libraries | {_FRAMES[w] for w in words & _FRAMES.keys()}
         )
+        transform.engine = declared["engine"]
+        if transform.engine == "spark":
+            transform.code = digests.of_value([transform.code, "spark"])
+            transform.libraries |= self._libraries.spark
         seeded = {seed for _, unit in reached for seed in unit["seeds"]}
         transform.external = not transform.inputs and not transform.files
         if declared["always"]:

@@ -95,6 +95,7 @@ def _declared(function: ast.FunctionDef, call: ast.Call, names: Names) -> Declar
         "always": declared.always,
         "timeout": declared.timeout,
         "retries": declared.retries,
+        "engine": declared.engine,
     }
 
 

@@ -37,7 +37,7 @@ def _one(pattern: str, convert: Callable[[str], Any] = str.lower) -> Callable[[s
 _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "always": (_one("", lambda _: True), "@always"),
     "dialect": (_one(r"\w+"), "@dialect postgres"),
-    "engine": (_one("duckdb"), "@engine duckdb"),
+    "engine": (_one("duckdb|spark"), "@engine spark"),
     "materialize": (_one("table|view"), "@materialize view"),
     "retries": (_one("[0-9]{1,4}", int), "@retries 2"),
     "timeout": (_timeout, "@timeout 10m"),

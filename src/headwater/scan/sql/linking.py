@@ -106,6 +106,7 @@ class Linker:
             self._add_reads(transform, program, reads, own, takes_tables, datasets)
 
         directives = facts.get("directives", {})
+        transform.engine = directives.get("engine", "duckdb")
         transform.spec, transform.columns = program, _columns(pieces)
         transform.timeout, transform.retries = directives.get("timeout"), directives.get("retries")
         transform.always = "is marked @always" if "always" in directives else transform.always
@@ -120,7 +121,7 @@ class Linker:
             codes.append("view")
         transform.can_be_view = not wanted and not _bars_view(transform)
         transform.code = codes[0] if len(codes) == 1 else digests.of_value(codes)
-        transform.libraries = self._libraries.engine
+        transform.libraries = self._libraries.spark if transform.engine == "spark" else self._libraries.engine
         for name, line in part.get("dropped", {}).items():
             if name in datasets:
                 hint = "a transform changes only its own tables"
@@ -228,6 +229,8 @@ def _bars_view(transform: Transform) -> str | None:
     program: Program = transform.spec
     if transform.incremental:
         return "it is incremental"
+    if transform.engine == "spark":
+        return "it runs on Spark"
     if program["script"]:
         return "it is a script, and not one query"
     is_dynamic = program["staged"] and program["query"] and "pivot" in str(program["query"]["text"]).lower()

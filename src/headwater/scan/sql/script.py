@@ -32,6 +32,11 @@ def read_file(sql: str, dialect: str, parser: Parser) -> SqlFacts:
     tokens = lexer.tokenize(sql)
     comments = [(token.text, sql.count("\n", 0, token.start) + 1) for token in tokens if token.kind == "comment"]
     found, faults = directives.read(comments)
+    if found.get("engine") == "spark":
+        from headwater.scan.sql import spark
+
+        for_spark, faults = spark.read_file(sql)
+        return _broken(tokens, faults) if faults else for_spark
     dialect = found.get("dialect", dialect)
     facts: SqlFacts = {"parts": []}
     try:
