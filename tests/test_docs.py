@@ -42,7 +42,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def test_the_readmes_first_screen(tmp_path):
     lines = re.findall(r"(?m)^\$ (headwater .*)", PAGES[0].read_text())
     environment = os.environ | {"PATH": f"{os.path.dirname(HEADWATER)}:{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-ec", "\n".join(lines)], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", "\n".join(lines)], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert (done.returncode, "Harbour Books" in done.stdout) == (0, True), done.stderr
 
 

@@ -41,6 +41,7 @@ _COMMANDS = {
     "token": "serve",
     "store": "store",
     "doctor": "store",
+    "import": "importing",
     "completion": "looking",
 }
 

@@ -120,6 +120,22 @@ class Storage(_Table):
 
 
 @dataclass(frozen=True)
+class OpenLineage(_Table):
+    """`[openlineage]`. Any of its texts may hold `${VARIABLE}`."""
+
+    url: str | None = None
+    namespace: str | None = None
+    api_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Engine(_Table):
+    """`[engines.spark]`. `remote` may hold `${VARIABLE}`."""
+
+    remote: str | None = None
+
+
+@dataclass(frozen=True)
 class Settings(_Table):
     name: str | None = None
     trunk: str | None = None
@@ -136,20 +152,23 @@ class Settings(_Table):
     retention: Duration = "7d"
     min_interval: Duration = "5m"
     store: Storage = field(default_factory=Storage)
+    openlineage: OpenLineage = field(default_factory=OpenLineage)
     vars: dict[str, Any] = field(default_factory=dict)
     materialize: dict[str, Literal["table", "view"]] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     connections: dict[str, Connection] = field(default_factory=dict)
+    engines: dict[str, Engine] = field(default_factory=dict)
     syncs: dict[str, Sync] = field(default_factory=dict)
     exports: dict[str, Export] = field(default_factory=dict)
     schedules: dict[str, Schedule] = field(default_factory=dict)
     notifications: dict[str, Notification] = field(default_factory=dict)
 
 
-SINGLE_TABLES: dict[str, type] = {"store": Storage}
+SINGLE_TABLES: dict[str, type] = {"store": Storage, "openlineage": OpenLineage}
 NAMED_TABLES: dict[str, type] = {
     "sources": Source,
     "connections": Connection,
+    "engines": Engine,
     "syncs": Sync,
     "exports": Export,
     "schedules": Schedule,

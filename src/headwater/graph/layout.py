@@ -96,6 +96,6 @@ def svg(kinds: Mapping[str, str], edges: Sequence[tuple[str, str]]) -> str:
             f'<g transform="translate({x} {y})"><title>{escape(text)}</title>'
             f'<rect width="{WIDTH}" height="{HEIGHT}" rx="{radius}" fill="#f4f7fb" stroke="#44546a"/>'
             f'<text x="{WIDTH / 2}" y="27" text-anchor="middle">'
-            f'{escape(text if len(text) < 25 else text[:23] + "…")}</text></g>'
+            f"{escape(text if len(text) < 25 else text[:23] + '…')}</text></g>"
         )
     return "\n".join([*parts, "</svg>"])

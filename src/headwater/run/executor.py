@@ -7,7 +7,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -23,12 +23,14 @@ from headwater.run.runners import run_step
 from headwater.run.scheduler import Attempt, Scheduler, Task
 from headwater.store import TRUNK, Build, Version
 from headwater.store.leases import lease_name
-from headwater.transforms import Transform
+from headwater.transforms import Check, Transform
 
 if TYPE_CHECKING:
     from headwater.run.comparing import Comparer
     from headwater.run.engine import Engine
+    from headwater.run.openlineage.reporter import Reporter
     from headwater.run.python import Workers
+    from headwater.run.spark.cluster import Cluster
 
 _USUAL_SECONDS = 0.1  # for ordering a step that has never run
 _REREADS = 2
@@ -65,6 +67,7 @@ class Resources:
         self.branch, self.on_trunk = rebuilder.branch, rebuilder.branch == TRUNK
         self._engine: Engine | None = None
         self._workers: Workers | None = None
+        self._cluster: Cluster | None = None
         self._lock = threading.Lock()
 
     def engine(self) -> Engine:
@@ -89,6 +92,14 @@ class Resources:
                 self._workers = Workers(self)
             return self._workers
 
+    def cluster(self) -> Cluster:
+        with self._lock:
+            if self._cluster is None:
+                from headwater.run.spark.cluster import Cluster
+
+                self._cluster = Cluster(self.settings, self.scratch)
+            return self._cluster
+
     def confirm(self, digests: Mapping[str, str]) -> None:
         """A version must hold what its fingerprint says, so a file that changed as it was read spoils the step."""
         for path, digest in digests.items():
@@ -100,6 +111,8 @@ class Resources:
         self._contents.save()
         if self._workers:
             self._workers.close()
+        if self._cluster:
+            self._cluster.close()
         if self._engine:
             self._engine.close()
 
@@ -116,6 +129,7 @@ class Execution:
         self.builds: dict[int, Build] = {}
         self.error: BaseException | None = None  # what stopped the batch itself, rather than a step
         self.done = threading.Event()
+        self._reporter: Reporter | None = None
         self._made: dict[str, Version] = {}  # a step starts on its inputs as soon as they exist, published or not
 
     def claim(self, trunk: str) -> None:
@@ -137,6 +151,13 @@ class Execution:
             store.builds.open(self._branch, list(self.builds.values()))
             store.branches.note(self._branch)
             store.catalog.remember("trunk", trunk)
+        if self._rebuilder.settings.openlineage.url or os.environ.get("OPENLINEAGE_URL"):
+            from headwater.run.openlineage.reporter import Reporter
+
+            try:
+                self._reporter = Reporter(self._rebuilder, self.group_id, len(self.builds), self._made)
+            except (StepError, OSError) as error:
+                plan.notes.append(f"no OpenLineage events are sent: {str(error).splitlines()[0]}")
 
     def start(self) -> None:
         self._resources = Resources(self._rebuilder, self._lease.folder)
@@ -176,7 +197,7 @@ class Execution:
         try:
             options = self._options
             publisher = self._publisher = Publisher(
-                self._rebuilder, self.builds, options.atomic, options.on_change, self._scheduler.fail
+                self._rebuilder, self.builds, options.atomic, self._tell, self._scheduler.fail
             )
             self._scheduler.run(publisher.record, partial(self._store.builds.asked_to_cancel, self.group_id))
             publisher.finish()
@@ -190,10 +211,18 @@ class Execution:
             self.error = self.error or error
         finally:
             self._lease.release()
+            if self._reporter:
+                self._reporter.close()
             with suppress(HeadwaterError, OSError):  # the next batch trims the cache
                 self._store.files.trim()
             self._store.close()
             self.done.set()
+
+    def _tell(self, build: Build) -> None:
+        if self._reporter:
+            self._reporter.note(build)
+        if self._options.on_change:
+            self._options.on_change(build)
 
     def _step(self, transform: Transform, build: int, attempt: Attempt) -> Outcome:
         inputs = {name: self._made.get(name) or self._rebuilder.pointers[name].version for name in transform.inputs}
@@ -223,10 +252,23 @@ class Execution:
         lacking = due(transform.tries, lookup)
         if not (checks := [check for check in transform.tries if check in lacking or check.query.always]):
             return outcome
-        from headwater.run.checks import try_checks
+        from headwater.run.checks import DuckTrial, Trial, try_checks
 
-        with self._resources.engine().session() as session, attempt.interruptible(session.interrupt):
-            findings = try_checks(session, checks, lookup)
+        with ExitStack() as sessions:
+
+            def start(its_checks: list[Check], version: Version) -> Trial:
+                if self._rebuilder.graph.producers[its_checks[0].dataset].engine == "spark":
+                    from headwater.run.spark.checks import SparkTrial
+
+                    spark, _ = sessions.enter_context(self._resources.cluster().session(attempt))
+                    return SparkTrial(spark, self._store, its_checks, version, lookup)
+                session = sessions.enter_context(self._resources.engine().session())
+                sessions.enter_context(attempt.interruptible(session.interrupt))
+                return DuckTrial(session, its_checks, version, lookup)
+
+            findings = try_checks(start, checks, lookup)
+        if attempt.stopped.is_set():  # Spark reports an interrupted query as any other failure
+            raise StepError("it was stopped")
         self._publisher.checked[build] = outcome, findings
         for warning in findings.warnings:
             attempt.log(f"warning: {warning}", True)
