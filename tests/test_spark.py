@@ -3,6 +3,7 @@
 import re
 import signal
 import socket
+import sys
 
 import pytest
 from benchmarks import pipelines
@@ -150,6 +151,26 @@ def test_cancelling_stops_the_job(on, server, language):
         build.kill()
     eventually(lambda: len(re.findall(r"Lost task .*TaskKilled", log.read_text()[before:])) == 2)
     assert list(on.plan()) == ["a"]
+
+
+def test_a_timeout_stops_the_job(on, server):
+    before = len(server[1].read_text())
+    on.sql(a=SPARK + "-- @timeout 5s\nSELECT max(hash(id)) AS h FROM range(0, 100000000000000, 1, 1)")
+    assert "timed out" in on.failure()
+    log = server[1].read_text
+    eventually(lambda: log()[before:].count("Starting task") == len(re.findall("(Finished|Lost) task", log()[before:])))
+
+
+def test_a_cluster_that_cannot_see_the_store_says_so(on, monkeypatch):
+    monkeypatch.setattr("headwater.run.spark.cluster.address", lambda path: f"file://{on.root}/unmounted{path}")
+    on.sql(a=SPARK + "SELECT 1 AS one")
+    assert re.search(r"cannot see .*\.headwater.*\n.*same path", on.failure())
+
+
+def test_a_missing_extra_is_named(ws, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    ws.sql(a=SPARK + "SELECT 1 AS one")
+    assert "install headwater[spark]" in ws.failure()
 
 
 def test_without_a_remote_it_runs_locally(ws, server):

@@ -43,6 +43,7 @@ def _client() -> Any:
 
 def connect(url: str, **options: Any) -> Any:
     spark = _client().SparkSession(url, **options)
+    warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED\]")  # the error that follows says so
     # By default, a server that is down is tried for ten minutes.
     policy = require("pyspark.sql.connect.client.retries", "headwater[spark]").DefaultPolicy
     spark.client.set_retry_policies([policy(max_retries=5, max_backoff=2000)])
