@@ -7,9 +7,8 @@ from typing import Any
 
 from headwater.errors import HeadwaterError
 from headwater.scan.sql import tokens as lexer
-from headwater.scan.sql.incremental import outside_subqueries
 from headwater.scan.sql.reading import Reader
-from headwater.scan.sql.syntax import Parser
+from headwater.scan.sql.syntax import Parser, outside_subqueries
 from headwater.scan.sql.tokens import Token
 
 _FORMS = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from headwater.errors import HeadwaterError
@@ -12,7 +11,7 @@ from headwater.quoting import fold
 from headwater.scan.sql import tokens as lexer
 from headwater.scan.sql.linking import dataset_name
 from headwater.scan.sql.reading import Reader
-from headwater.scan.sql.syntax import Node, Parser, Tree, walk
+from headwater.scan.sql.syntax import Node, Parser, Tree, mixes_rows, outside_subqueries, walk
 from headwater.transforms import Incremental, dataset_of
 
 Scope = dict[str, Any]  # each common table expression in sight: its definition, and the scope that it sees
@@ -75,20 +74,6 @@ def analyse(asked: Incremental, tree: Tree | None, tables: list[str], parser: Pa
             hint = f"say which row is the last: upsert({asked['key'][0]}, updated_at)"
             raise HeadwaterError("this query does not keep its input's order, so no row of a key is the last", hint)
     return found
-
-
-def outside_subqueries(root: Any) -> Iterator[Node]:
-    stack = [root]
-    while stack:
-        if type(node := stack.pop()) is dict:
-            yield node
-            stack += [child for key, child in node.items() if key != "subquery"]
-        elif type(node) is list:
-            stack += node
-
-
-def mixes_rows(node: Node, aggregates: frozenset[str]) -> bool:
-    return node.get("class") == "WINDOW" or node.get("function_name") in aggregates
 
 
 def _bare(node: Any) -> Any:

@@ -13,7 +13,7 @@ from headwater.scan.sql import directives
 from headwater.scan.sql import tokens as lexer
 from headwater.scan.sql.linking import dataset_name
 from headwater.scan.sql.reading import Reader, name_parts
-from headwater.scan.sql.syntax import Parser, Tree
+from headwater.scan.sql.syntax import Parser, Tree, mixes_rows, outside_subqueries
 from headwater.scan.sql.tokens import Token
 from headwater.transforms import Incremental, Statement
 
@@ -311,8 +311,6 @@ class _Script:
         defaults = [item[-1] for start in starts for item in lexer.split(tokens, start + 1) if len(item) > 1]
         if names := [".".join(name_parts(token.value)) for token in defaults if token.kind == "string"]:
             reads.setdefault("table_functions", {}).setdefault(name, []).extend(names)  # a default can name a table
-        from headwater.scan.sql.incremental import mixes_rows, outside_subqueries
-
         items = [tree.root.get("select_list") for tree in trees if isinstance(tree, Tree)]
         if any(mixes_rows(node, self._reader.parser.aggregates) for node in outside_subqueries(items)):
             reads["mixes_rows"] = True

@@ -52,6 +52,20 @@ def walk(root: Node | list[Any]) -> Iterator[Node]:
             stack.extend(node)
 
 
+def outside_subqueries(root: Any) -> Iterator[Node]:
+    stack = [root]
+    while stack:
+        if type(node := stack.pop()) is dict:
+            yield node
+            stack += [child for key, child in node.items() if key != "subquery"]
+        elif type(node) is list:
+            stack += node
+
+
+def mixes_rows(node: Node, aggregates: frozenset[str]) -> bool:
+    return node.get("class") == "WINDOW" or node.get("function_name") in aggregates
+
+
 def scoped(root: Node, names: frozenset[str] = frozenset()) -> Iterator[tuple[Node, frozenset[str]]]:
     """Each node, with the names of the common table expressions that it can see."""
     stack: list[tuple[Any, frozenset[str]]] = [(root, names)]
