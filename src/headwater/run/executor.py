@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import os
-import shlex
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from headwater import clock
 from headwater.errors import HeadwaterError, Refusal, StepError
 from headwater.plan import Plan, Rebuilder
 from headwater.plan.checks import due
-from headwater.quoting import counted, qualified
+from headwater.quoting import counted
 from headwater.run.job import Job, renewed
 from headwater.run.publisher import Outcome, Publisher
+from headwater.run.resources import FileChanged, Resources
 from headwater.run.runners import run_step
 from headwater.run.scheduler import Attempt, Scheduler, Task
-from headwater.store import TRUNK, Build, Version
+from headwater.store import Build, Version
 from headwater.store.leases import lease_name
-from headwater.transforms import Check, Transform
+from headwater.transforms import Transform
 
 if TYPE_CHECKING:
-    from headwater.run.comparing import Comparer
-    from headwater.run.engine import Engine
     from headwater.run.openlineage.reporter import Reporter
-    from headwater.run.python import Workers
-    from headwater.run.spark.cluster import Cluster
 
 _USUAL_SECONDS = 0.1  # for ordering a step that has never run
 _REREADS = 2
@@ -54,76 +50,10 @@ class Overtaken(Exception):
     """A pointer moved between the plan and its claim, so the plan must be made again."""
 
 
-class _FileChanged(StepError):
-    pass
-
-
-class Resources:
-    """What the steps of one batch share. DuckDB and the workers start when a step first needs them."""
-
-    def __init__(self, rebuilder: Rebuilder, scratch: str) -> None:
-        self.store, self.settings, self.tree = rebuilder.store, rebuilder.settings, rebuilder.tree
-        self.scratch, self._contents = scratch, rebuilder.contents
-        self.branch, self.on_trunk = rebuilder.branch, rebuilder.branch == TRUNK
-        self._engine: Engine | None = None
-        self._workers: Workers | None = None
-        self._cluster: Cluster | None = None
-        self._lock = threading.Lock()
-
-    def engine(self) -> Engine:
-        with self._lock:
-            if self._engine is None:
-                from headwater.run.engine import Engine
-
-                self._engine = Engine(self.store, self.settings, self.scratch)
-            return self._engine
-
-    @cached_property
-    def comparer(self) -> Comparer:
-        from headwater.run.comparing import Comparer
-
-        return Comparer()
-
-    def workers(self) -> Workers:
-        with self._lock:
-            if self._workers is None:
-                from headwater.run.python import Workers
-
-                self._workers = Workers(self)
-            return self._workers
-
-    def cluster(self) -> Cluster:
-        with self._lock:
-            if self._cluster is None:
-                from headwater.run.spark.cluster import Cluster
-
-                self._cluster = Cluster(self.settings, self.scratch)
-            return self._cluster
-
-    def confirm(self, digests: Mapping[str, str]) -> None:
-        """A version must hold what its fingerprint says, so a file that changed as it was read spoils the step."""
-        for path, digest in digests.items():
-            if not self._contents.still(path, digest):
-                name = os.path.relpath(path, self.tree.root)
-                raise _FileChanged(f"{name} kept changing while it was read", "build again once it is fully written")
-
-    def close(self) -> None:
-        self._contents.save()
-        if self._workers:
-            self._workers.close()
-        if self._cluster:
-            self._cluster.close()
-        if self._engine:
-            self._engine.close()
-
-
 class Execution:
     def __init__(self, plan: Plan, rebuilder: Rebuilder, options: Options) -> None:
-        self._plan, self._rebuilder, self._options = (
-            plan,
-            rebuilder,
-            replace(options, atomic=options.atomic or plan.atomic),
-        )
+        self._plan, self._rebuilder = plan, rebuilder
+        self._options = replace(options, atomic=options.atomic or plan.atomic)
         self._store, self._branch = rebuilder.store, rebuilder.branch
         self.group_id = lease_name("g")
         self.builds: dict[int, Build] = {}
@@ -232,7 +162,7 @@ class Execution:
             try:
                 outcome = self._make(transform, inputs, build, attempt)
                 break
-            except _FileChanged:
+            except FileChanged:
                 if rereads == _REREADS:
                     raise
         if transform.tries:
@@ -252,36 +182,14 @@ class Execution:
         lacking = due(transform.tries, lookup)
         if not (checks := [check for check in transform.tries if check in lacking or check.query.always]):
             return outcome
-        from headwater.run.checks import DuckTrial, Trial, try_checks
+        from headwater.run.gate import examine, rejection
 
-        with ExitStack() as sessions:
-
-            def start(its_checks: list[Check], version: Version) -> Trial:
-                if self._rebuilder.graph.producers[its_checks[0].dataset].engine == "spark":
-                    from headwater.run.spark.checks import SparkTrial
-
-                    spark, _ = sessions.enter_context(self._resources.cluster().session(attempt))
-                    return SparkTrial(spark, self._store, its_checks, version, lookup)
-                session = sessions.enter_context(self._resources.engine().session())
-                sessions.enter_context(attempt.interruptible(session.interrupt))
-                return DuckTrial(session, its_checks, version, lookup)
-
-            findings = try_checks(start, checks, lookup)
-        if attempt.stopped.is_set():  # Spark reports an interrupted query as any other failure
-            raise StepError("it was stopped")
+        findings = examine(checks, lookup, self._rebuilder.graph, self._resources, attempt)
         self._publisher.checked[build] = outcome, findings
         for warning in findings.warnings:
             attempt.log(f"warning: {warning}", True)
         if findings.failures:
-            name = findings.rejected[0].dataset
-            table = name if name.replace(".", "_").isidentifier() else qualified(name.split("."))
-            branch = "" if self._branch == TRUNK else f" --branch {shlex.quote(self._branch)}"
-            query = shlex.quote(f"FROM {table}")
-            look = f"nothing was published; see the rows with `headwater query --rejected {query}{branch}`"
-            *others, last = findings.failures
-            error = StepError(*last)
-            error.problems = [*others, last._replace(hint=last.hint or look)]
-            raise error
+            raise rejection(findings, self._branch)
         tried = f"tried {counted(len(checks), 'check')}"
         attempt.log(tried)
         is_unchanged = all(each is self._rebuilder.present(name) for name, each in own.items())

@@ -17,7 +17,7 @@ from headwater.transforms import Transform
 
 if TYPE_CHECKING:
     from headwater.run.engine import Session, Written
-    from headwater.run.executor import Resources
+    from headwater.run.resources import Resources
 
 
 @dataclass

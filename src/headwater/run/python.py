@@ -20,7 +20,7 @@ from headwater.store import Version
 from headwater.transforms import Function
 
 if TYPE_CHECKING:
-    from headwater.run.executor import Resources
+    from headwater.run.resources import Resources
     from headwater.run.spark.frames import Parts
 
 

@@ -7,20 +7,22 @@ from importlib import import_module
 
 from headwater.run.job import Job, renewed
 from headwater.store import Version
+from headwater.transforms import Transform
+
+
+def _runner_of(transform: Transform) -> str:
+    if transform.is_view:
+        return "views"
+    if transform.kind == "sql" and transform.incremental:
+        return "incremental"
+    if transform.kind == "sql" and transform.engine == "spark":
+        return "spark.sql"
+    return transform.kind
 
 
 def run_step(job: Job) -> list[Version]:
     transform = job.transform
-    name = (
-        "views"
-        if transform.is_view
-        else "incremental"
-        if transform.incremental and transform.kind == "sql"
-        else "spark.sql"
-        if transform.engine == "spark" and transform.kind == "sql"
-        else transform.kind
-    )
-    run = import_module(f"headwater.run.{name}").run
+    run = import_module(f"headwater.run.{_runner_of(transform)}").run
     if job.verdict.seen_rows is None:
         versions: list[Version] = run(job)
         return versions
