@@ -6,8 +6,9 @@ from typing import Any
 
 from headwater.errors import Problem, Refusal
 from headwater.plan.checks import due, why_due
-from headwater.plan.rebuilder import Action, Rebuilder, Verdict
+from headwater.plan.rebuilder import Rebuilder
 from headwater.plan.selection import Request, select
+from headwater.plan.verdict import Action, Verdict
 from headwater.store import Version
 from headwater.transforms import Kind, Transform
 

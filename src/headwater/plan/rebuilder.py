@@ -3,41 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
 from headwater.code.contents import Contents
 from headwater.code.tree import Tree
 from headwater.config import Settings
 from headwater.errors import StepError
 from headwater.graph import Graph
-from headwater.plan.columns import Comparison, comparisons
-from headwater.plan.fingerprint import Matches, differences, fingerprint, match_files, recipe_of, variables_of
+from headwater.plan import keeping
+from headwater.plan.columns import comparisons
+from headwater.plan.fingerprint import differences, fingerprint, match_files, recipe_of
 from headwater.plan.increments import InFull, added_rows, new_files
 from headwater.plan.selection import Request
+from headwater.plan.verdict import Verdict
 from headwater.quoting import listed
-from headwater.store import TRUNK, Recipe, Store, Version
+from headwater.store import Recipe, Store, Version
 from headwater.store.receipts import Receipt
 from headwater.transforms import Transform
-
-Action = Literal["skip", "reuse", "run", "maybe", "check"]
-
-
-@dataclass(slots=True)
-class Verdict:
-    action: Action
-    reason: str
-    versions: list[Version] = field(default_factory=list)  # its outputs, where it need not run
-    note: str | None = None  # what the user should know of a step that is skipped
-    error: StepError | None = None  # why running it would fail
-    matches: Matches = field(default_factory=dict)
-    recipe: Recipe = None  # type: ignore[assignment]
-    fingerprint: str = ""
-    full_refresh: bool = False
-    new_files: list[str] | None = None  # of a source that has only gained these
-    seen_rows: dict[str, int] | None = None  # of each driver, where the step can run on the rest alone
-    verify: bool = False
-    comparisons: list[Comparison] | None = None  # if all of these agree, the present outputs are right after all
 
 
 class Rebuilder:
@@ -66,14 +48,14 @@ class Rebuilder:
         if len(present) < len(transform.outputs):
             present = []
         if transform.kind == "export":
-            if withheld := self._withheld(transform):
+            if withheld := keeping.withheld(self, transform):
                 return withheld
             if present and transform.spec.path and present[0].recipe["code"] == transform.code:
                 receipt = Receipt(self.store.home, transform.target, self.tree.outside(transform.spec.path))
                 present = present if receipt.shows(present[0].fingerprint) else []
-        if present and (kept := self._kept(transform, present)):
+        if present and (kept := keeping.kept(self, transform, present)):
             return kept
-        if not present and self._may_not_ask(transform):
+        if not present and keeping.may_not_ask(self, transform):
             message = f"`{transform.target}` was never built, and off the trunk its model is not asked in passing"
             hint = f"name it as a target, `headwater build {transform.target}`, or run its flow with --allow-external"
             return Verdict("run", "never built", error=StepError(message, hint, transform.file, transform.line))
@@ -89,7 +71,7 @@ class Rebuilder:
             return Verdict("run", f"will fail: {failure.problem.message}", error=failure)
         verdict = Verdict("run", "", matches=matches, recipe=recipe, fingerprint=fingerprint(transform, recipe))
         self._decide(transform, verdict, present)
-        if present and verdict.action != "skip" and self._is_pinned(transform, present, matches):
+        if present and verdict.action != "skip" and keeping.is_pinned(self, transform, present, matches):
             newer = f"`{transform.target}` is pinned at the fork, and newer data waits: name it as a target to load it"
             is_newer = present[0].fingerprint != verdict.fingerprint
             return Verdict("skip", "pinned", present, note=newer if is_newer else None)
@@ -158,9 +140,15 @@ class Rebuilder:
                     verdict.action, verdict.reason = "run", f"always runs: it {seen}"
             elif not awaited and (stored := self._stored(transform, verdict.fingerprint)):
                 verdict.action, verdict.versions = "reuse", stored
-                verdict.reason = f"{why or 'its outputs moved'}; reuses a version built before"
+                verdict.reason = f"{why or 'its outputs moved'}; {self._reuse_of(transform, stored)}"
             else:
                 verdict.reason = why or "its outputs changed places"
+
+    def _reuse_of(self, transform: Transform, stored: list[Version]) -> str:
+        rejected = self.store.versions.rejected(self.branch).values() if transform.tries else ()
+        if {version.id for version in rejected} & {version.id for version in stored}:
+            return "the version built before was rejected, and its checks will be tried again"
+        return "reuses a version built before"
 
     def _why(self, transform: Transform, recipe: Recipe, present: list[Version]) -> str:
         if present:
@@ -188,44 +176,3 @@ class Rebuilder:
             version = min(usable, key=lambda v: v.dataset != name)
             found.append(version if version.dataset == name else replace(version, dataset=name, id=0))
         return found
-
-    def _withheld(self, export: Transform) -> Verdict | None:
-        """An export reaches outside the store, so neither a branch nor a try with --var may run it in passing."""
-        if self.branch != TRUNK:
-            return Verdict("skip", "withheld", note=f"the export `{export.target}` runs on the trunk only")
-        if not self.request.exports and export not in self.named:
-            return Verdict("skip", "withheld", note=f"the export `{export.target}` is left out: name it to run it")
-        return None
-
-    def _may_not_ask(self, transform: Transform) -> bool:
-        """A remote model is sent the rows and charges for them, so a branch asks it only when told to."""
-        is_asked = transform in self.named if self.request.allow_external is None else self.request.allow_external
-        return transform.kind == "model" and self.branch != TRUNK and not is_asked
-
-    def _kept(self, transform: Transform, present: list[Version]) -> Verdict | None:
-        """The rules by which a step keeps the version that it has, fresh or not."""
-        if transform in self.only_checked:
-            return Verdict("skip", "kept", present)
-        asked = transform in self.named
-        for name in transform.outputs:
-            pointer = self.pointers[name]
-            # The trunk's hold shows through on a branch, until the branch sets out to mend the transform.
-            if pointer.held or (not asked and pointer.held_on_trunk == transform.code):
-                note = f"`{name}` is held by a rollback: `headwater rollback {name} --release` lets it build"
-                return Verdict("skip", "held", present, note)
-        if self._may_not_ask(transform):
-            note = f"`{transform.target}` keeps its version off the trunk: name it as a target to ask its model"
-            return Verdict("skip", "kept", present, note)
-        if self.branch != TRUNK and transform.external and not asked:
-            recipe = present[0].recipe
-            if (recipe["code"], recipe["variables"]) == (transform.code, variables_of(transform)):
-                note = f"`{transform.target}` keeps its version off the trunk: name it as a target to run it"
-                return Verdict("skip", "kept", present, note)
-        return None
-
-    def _is_pinned(self, transform: Transform, present: list[Version], matches: Matches) -> bool:
-        """A fork holds untracked source files still, as git holds the tracked ones."""
-        if transform.kind != "source" or not self.pointers[transform.target].pinned or transform in self.named:
-            return False
-        paths = (path for found in matches.values() for path in found.values())
-        return present[0].recipe["code"] == transform.code and not any(map(self.tree.is_tracked, paths))
