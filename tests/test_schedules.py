@@ -119,6 +119,18 @@ def test_one_catch_up_and_a_clock_set_back(ws, schedules, now):
         assert not schedules.tick()
 
 
+def test_a_clock_that_was_far_ahead_does_not_silence_a_schedule(schedules, now):
+    now[0] = START + 7 * HOUR
+    assert not schedules.tick()
+    now[0] += 400 * DAY
+    assert len(schedules.tick()) == 1
+    now[0] = START + 7 * HOUR
+    assert not schedules.tick()
+    now[0] += DAY
+    assert [each.due for each in schedules.tick()] == [START + DAY + 6 * HOUR]
+    assert not schedules.tick()
+
+
 def test_an_overlap_waits_and_does_not_pile_up(ws, schedules, now):
     gate = threading.Event()
     slow = Schedules(ws.project, lambda running: gate.wait(60))

@@ -10,6 +10,7 @@ from headwater.store.catalog import Catalog
 from headwater.store.leases import Leases
 
 _MID_EDIT = 60  # seconds for which a schedule may be missing from the settings, and still be the same one
+_FAR_AHEAD = 3 * 86400  # seconds; a clock that goes back by more was wrong before, and is not waited for
 
 
 class State(NamedTuple):
@@ -56,7 +57,7 @@ class Firings:
             if old and name not in timings:
                 new = old._replace(gone=now if old.gone is None else old.gone)
             elif old and old.timing == timings[name] and (old.gone is None or now - old.gone <= _MID_EDIT):
-                new = old._replace(gone=None)
+                new = old._replace(gone=None, reached=now if old.reached - now > _FAR_AHEAD else old.reached)
             else:
                 new = State(timings[name], now, bool(old and old.paused), None)
             if new != old:
