@@ -60,6 +60,7 @@ def test_a_contributor_edits_around_a_command_and_comments_stay(site):
         {"run": ["true"]},
         {"model": {"input": "one", "output": "scored", "stored": "fit", "function": "scoring.predict"}},
         {"http": {"url": "${HOOK}"}},
+        {"http": "https://hooks.invalid/new"},
         {"wait": "1s", "for_each": "FROM 'private.csv'"},
         {"wait": "1s", "for_each": "FROM read_text('private' || '.csv')"},
         {"wait": "1s", "if": "(SELECT count(*) FROM read_csv('private.csv')) > 0"},
@@ -73,6 +74,30 @@ def test_steps_that_are_the_owners(site, step):
     assert not (ws.root / "flows/guarded.toml").exists()
     assert http.put("/flows/guarded", json=body).json()["definition"] == body["definition"]
     ws.remove("flows/guarded.toml")
+
+
+def test_a_contributor_cannot_change_a_url(site):
+    ws, http, contributor = site
+    text = '[steps.send]\nhttp = { url = "https://hooks.invalid/ours", dataset = "one" }\n'
+    file = ws.write("flows/posting.toml", text)
+    loaded = http.get("/flows/posting").json()
+    body = {key: loaded[key] for key in ("definition", "digest")}
+    assert http.put("/flows/posting", json=body, headers=contributor).status_code == 200
+    body["definition"]["steps"]["send"]["http"]["url"] = "https://hooks.invalid/theirs"
+    refused = http.put("/flows/posting", json=body, headers=contributor)
+    assert refused.status_code == 403 and "call a URL" in refused.text
+    assert file.read_text() == text
+    ws.remove("flows/posting.toml")
+
+
+def test_a_contributor_cannot_write_the_rows_over_which_a_command_loops(site):
+    ws, http, contributor = site
+    ws.write("flows/looping.toml", '[steps.each]\nrun = ["echo", "{answer}"]\nfor_each = "FROM said"\n')
+    model = {"input": "one", "output": "said", "url": "https://models.invalid/v1", "name": "small", "prompt": "{n}"}
+    body = {"definition": {"steps": {"ask": {"model": model}}}}
+    assert http.put("/flows/feeding", json=body, headers=contributor).status_code == 403
+    assert not (ws.root / "flows/feeding.toml").exists()
+    ws.remove("flows/looping.toml")
 
 
 def test_sql_over_datasets_is_a_contributors(site):

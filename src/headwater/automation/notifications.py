@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from headwater import clock
 from headwater.config.secrets import expand, scrubber
-from headwater.config.settings import Notification
+from headwater.config.settings import Notification, as_list
 from headwater.errors import BuildFailed, HeadwaterError, Refusal, StepError, did_you_mean
 from headwater.project import Batch
 from headwater.project.view import View
@@ -107,11 +107,7 @@ def services(notification: Notification, name: str) -> list[Callable[[], Service
     """A maker for each address, so that one which is wrong does not keep the message from the others."""
     owner = f"the notification `{name}`"
     mail = [partial(_mail, notification, owner)] if notification.to else []
-    return [*mail, *(partial(_at_url, url, owner) for url in _many(notification.url))]
-
-
-def _many(value: str | list[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else value or []
+    return [*mail, *(partial(_at_url, url, owner) for url in as_list(notification.url))]
 
 
 def _mail(given: Notification, owner: str) -> Service:
@@ -123,7 +119,7 @@ def _mail(given: Notification, owner: str) -> Service:
     server = urlsplit(f"//{smtp}")
     usual = "none" if server.hostname in ("localhost", "127.0.0.1", "::1") else "starttls"
     security = given.security or ("ssl" if server.port == 465 else usual)
-    recipients = [expand(each, owner) for each in _many(given.to)]
+    recipients = [expand(each, owner) for each in as_list(given.to)]
     plugin = NotifyEmail(
         smtp_host=server.hostname,
         port=server.port,

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from headwater import clock
 from headwater.errors import Refusal
-from headwater.quoting import PLACEHOLDER, listed
+from headwater.quoting import PLACEHOLDER, listed, qualified
 
 
 def _duration(value: str | float) -> str | float:
@@ -64,6 +64,11 @@ class Http(Calls):
     dataset: Name | None = None
     per_row: bool = False
     body: dict[str, Any] | list[Any] | None = None
+
+    @property
+    def sql(self) -> str | None:
+        """The query for the rows to send."""
+        return f"FROM {qualified(self.dataset.split('.'))}" if self.dataset else self.query
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -8,6 +8,11 @@ from typing import Any, Literal
 Duration = str | float
 
 
+def as_list(given: str | list[str] | None) -> list[str]:
+    """A setting that takes one text or several."""
+    return [given] if isinstance(given, str) else given or []
+
+
 class _Table:
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from headwater import clock
-from headwater.config.settings import NAMED_TABLES, SINGLE_TABLES, Reading, Schedule, Settings
+from headwater.config.settings import NAMED_TABLES, SINGLE_TABLES, Reading, Schedule, Settings, as_list
 from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.quoting import fold, size_in_bytes
 
@@ -121,8 +121,7 @@ def _wrong_schedule(name: str, schedule: Schedule, data: dict[str, Any]) -> Iter
         yield place, message, "`build = []` builds everything"
     known = list(map(fold, data.get("notifications", {})))
     for key in ("on_success", "on_failure"):
-        given = getattr(schedule, key) or []
-        for each in [given] if isinstance(given, str) else given:
+        for each in as_list(getattr(schedule, key) or None):
             if fold(each) not in known:
                 hint = did_you_mean(each, known, f"add [notifications.{each}]")
                 yield (*place, key), f"unknown notification `{each}`", hint

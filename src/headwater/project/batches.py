@@ -11,7 +11,7 @@ from headwater import clock
 from headwater.errors import BuildFailed, Refusal
 from headwater.project import tracing
 from headwater.quoting import listed
-from headwater.store import Build, Store
+from headwater.store import Build, Status, Store
 from headwater.store.builds import LogLine
 from headwater.transforms import dataset_of
 
@@ -60,8 +60,15 @@ class Batch:
         return not self.group_id or not self._store.builds.is_open(self.group_id)
 
     @property
+    def status(self) -> Status:
+        """RUNNING until every build is over, and then the worst of their ends."""
+        statuses = {"RUNNING" if build.status == "PENDING" else build.status for build in self.builds}
+        ranked: tuple[Status, ...] = ("RUNNING", "FAILED", "CANCELLED")
+        return next((each for each in ranked if each in statuses), "SUCCESS")
+
+    @property
     def ok(self) -> bool:
-        return all(build.status in ("SUCCESS", "SKIPPED") for build in self.builds)
+        return self.status == "SUCCESS"
 
     @property
     def critical_path(self) -> list[Build]:

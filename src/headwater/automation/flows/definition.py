@@ -51,8 +51,16 @@ class Step(Table):
         return [name for name in ACTIONS if getattr(self, name) is not None]
 
     @property
+    def condition_sql(self) -> str | None:
+        return self.condition and f"SELECT coalesce(({self.condition}\n)::BOOLEAN, false) AS holds"
+
+    @property
+    def calls_url(self) -> bool:
+        return bool(self.http or (self.model and self.model.url))
+
+    @property
     def reaches_outside(self) -> bool:
-        return self.actions[0] in ("run", "notify", "http") or bool(self.model and self.model.url)
+        return self.actions[0] in ("run", "notify") or self.calls_url
 
 
 class Definition(Table):
@@ -130,9 +138,8 @@ class Flow:
             raise Refusal(
                 *self.problem(("steps", path[0]), f"cycle: {' -> '.join(path)}", "take out one `after`")
             ) from None
-        self.handlers: set[str] = (
-            set()
-        )  # the steps that an error does not stop: those that deal with it, and their sequels
+        # The steps that an error does not stop: those that deal with it, and their sequels.
+        self.handlers: set[str] = set()
         sequels: set[str] = set()
         for name in order:
             if self.steps[name].when != "success" or (waits[name] and self.handlers.issuperset(waits[name])):

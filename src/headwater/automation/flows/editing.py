@@ -16,7 +16,6 @@ from headwater.config.editing import Edit, drop
 from headwater.config.loading import read_toml
 from headwater.errors import Refusal
 from headwater.project.view import View
-from headwater.quoting import qualified
 from headwater.scan import scan_query
 
 _NAME = re.compile(r"\w[\w .-]{0,59}(/\w[\w .-]{0,59}){0,5}")
@@ -65,18 +64,18 @@ class FlowEdit:
 
 
 def _powers(view: View, step: Step, written: Any) -> Iterator[str]:
-    """The ways in which a step reaches past the project's data, to the machine and its secrets."""
+    """The ways in which a step reaches past the project's data, to the machine, its secrets and its network."""
     if step.run:
         yield "runs a command"
+    if step.calls_url:
+        yield "has the server call a URL"
     if re.search(r"\$\{\w+\}", json.dumps(written, ensure_ascii=False, default=str)):
         yield "names an environment variable"
     if step.model and step.model.function:
         yield "calls a Python function"
     if step.vars:
         yield "sets variables, which can choose the files that a transform reads"
-    queries = [step.condition and f"SELECT coalesce(({step.condition}\n)::BOOLEAN, false) AS holds", step.for_each]
-    if http := step.http:
-        queries.append(f"FROM {qualified(http.dataset.split('.'))}" if http.dataset else http.query)
+    queries = [step.condition_sql, step.for_each, step.http and step.http.sql]
     for sql in (each for each in queries if each and isinstance(each, str)):
         found = scan_query(sql, view.tree, view.settings, view.store.home, view.store.branches.datasets(view.key))
         if found.files:

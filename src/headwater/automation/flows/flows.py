@@ -27,9 +27,7 @@ class FlowRun:
 
     @property
     def status(self) -> Status:
-        statuses = {build.status for build in self.batch.builds}
-        ranked: tuple[Status, ...] = ("RUNNING", "FAILED", "CANCELLED")
-        return "RUNNING" if "PENDING" in statuses else next((each for each in ranked if each in statuses), "SUCCESS")
+        return self.batch.status
 
     def as_dict(self) -> dict[str, Any]:
         record, steps = self.record, self.steps

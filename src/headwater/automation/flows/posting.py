@@ -17,7 +17,7 @@ from headwater.config.secrets import expand, expand_url, scrubber
 from headwater.connectors.calling import Caller, Request, header_text
 from headwater.errors import StepError, did_you_mean
 from headwater.project.results import json_rows
-from headwater.quoting import PLACEHOLDER, counted, filled, qualified
+from headwater.quoting import PLACEHOLDER, counted, filled
 
 _OWNER = "the step"
 
@@ -53,10 +53,9 @@ def perform(call: Call) -> None:
 
 
 def _rows(call: Call, http: Http) -> list[dict[str, Any]] | None:
-    sql = f"FROM {qualified(http.dataset.split('.'))}" if http.dataset else http.query
-    if sql is None:
+    if http.sql is None:
         return None
-    table = call.running.project.query(sql, branch=call.running.view.branch)
+    table = call.running.project.query(http.sql, branch=call.running.view.branch)
     with call.attempt.interruptible(table.interrupt):
         return [json.loads(row, parse_float=_Number) for row in json_rows(table)]
 

@@ -9,7 +9,6 @@ import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headwater import clock, digests
@@ -63,7 +62,7 @@ class Call:
 
 def perform(call: Call) -> Status:
     step, records = call.step, call.running.project.store.flows
-    if step.condition and not call.rows(f"SELECT coalesce(({step.condition}\n)::BOOLEAN, false) AS holds")[0]["holds"]:
+    if step.condition_sql and not call.rows(step.condition_sql)[0]["holds"]:
         call.attempt.log(f"skipped: `{step.condition}` does not hold")
         return "SKIPPED"
     action = _ACTIONS[step.actions[0]]
@@ -89,7 +88,7 @@ def _follow(call: Call, batch: Batch) -> None:
         batch.wait()
 
 
-def build(call: Call) -> None:
+def _build(call: Call) -> None:
     running, step = call.running, call.step
     values = {name: call.fill(value) if isinstance(value, str) else value for name, value in step.vars.items()}
     options: Any = {"branch": running.view.branch, "force": step.force, "vars": values, "background": True}
@@ -163,17 +162,25 @@ def _flow(call: Call) -> None:
     _follow(call, run.batch)
 
 
-def _elsewhere(module: str) -> Callable[[Call], object]:
-    return lambda call: import_module(f"headwater.automation.flows.{module}").perform(call)
+def _http(call: Call) -> None:
+    from headwater.automation.flows import posting
+
+    posting.perform(call)
+
+
+def _model(call: Call) -> None:
+    """The scanner knows a model's answers as a dataset, so the step has only to build that."""
+    assert call.step.model
+    _build(replace(call, step=call.step.model_copy(update={"build": [call.step.model.output]})))
 
 
 _ACTIONS: dict[str, Callable[[Call], object]] = {
-    "build": build,
-    "propagate": build,
+    "build": _build,
+    "propagate": _build,
     "run": _run,
     "notify": _notify,
     "wait": lambda call: call.attempt.stopped.wait(clock.seconds(call.step.wait or 0)),
     "flow": _flow,
-    "http": _elsewhere("posting"),
-    "model": _elsewhere("asking"),
+    "http": _http,
+    "model": _model,
 }

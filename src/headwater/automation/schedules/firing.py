@@ -9,7 +9,7 @@ from typing import Any
 
 from headwater.automation.schedules.steady import SteadyProject, SteadyView
 from headwater.config.secrets import scrubber
-from headwater.config.settings import Schedule
+from headwater.config.settings import Schedule, as_list
 from headwater.errors import BuildFailed, Busy, HeadwaterError
 from headwater.project import Batch
 from headwater.store import Status
@@ -78,8 +78,7 @@ class Running:
         try:
             action(self)
         except BuildFailed as failure:
-            failed = any(build.status == "FAILED" for build in failure.batch.builds)
-            return "FAILED" if failed else "CANCELLED", failure.batch, scrub(str(failure))
+            return failure.batch.status, failure.batch, scrub(str(failure))
         except _Cancelled as cancelled:
             return "CANCELLED", cancelled, str(cancelled)
         except HeadwaterError as error:
@@ -106,16 +105,12 @@ def perform(running: Running) -> None:
         running.follow(partial(project.build, schedule.propagate, **options))
         running.follow(partial(project.propagate, schedule.propagate, **options))
     else:
-        running.follow(partial(project.build, names(schedule.build), **options))
+        running.follow(partial(project.build, as_list(schedule.build), **options))
 
 
 def notify(view: SteadyView, name: str, status: Status, outcome: Batch | HeadwaterError) -> None:
     schedule = view.settings.schedules.get(name, Schedule())
-    if recipients := names(schedule.on_success if status == "SUCCESS" else schedule.on_failure):
+    if recipients := as_list(schedule.on_success if status == "SUCCESS" else schedule.on_failure):
         from headwater.automation.notifications import announce
 
         announce(view, recipients, f"Schedule {name}", outcome)
-
-
-def names(given: str | list[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else given or []

@@ -7,9 +7,8 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from headwater import digests
-from headwater.automation.schedules.firing import names
 from headwater.config.editing import Edit
-from headwater.config.settings import Schedule
+from headwater.config.settings import Schedule, as_list
 from headwater.errors import Refusal
 from headwater.plan.selection import resolve
 from headwater.project.view import View
@@ -30,7 +29,7 @@ class Suggestion(NamedTuple):
 
 
 def suggest(view: View, schedule: Schedule) -> list[Suggestion]:
-    targets = names(schedule.build) + names(schedule.propagate)
+    targets = as_list(schedule.build) + as_list(schedule.propagate)
     pointers = view.store.branches.pointers(view.key)
     found = []
     for old in dict.fromkeys(target for target in targets if not _exists(view, target)):

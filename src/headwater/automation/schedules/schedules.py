@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from headwater import clock, digests
-from headwater.automation.schedules.firing import Running, names, notify, perform
+from headwater.automation.schedules.firing import Running, notify, perform
 from headwater.automation.schedules.steady import SteadyProject, SteadyView
 from headwater.config import loading
 from headwater.config.cron import Cron
-from headwater.config.settings import Schedule
+from headwater.config.settings import Schedule, as_list
 from headwater.errors import Busy, HeadwaterError, Problem, Refusal, did_you_mean
 from headwater.project import Project
 from headwater.project.view import View
@@ -43,7 +43,7 @@ class Entry:
     def action(self) -> str:
         given = self.settings
         if given.build is not None:
-            return f"build {', '.join(names(given.build)) or 'everything'}"
+            return f"build {', '.join(as_list(given.build)) or 'everything'}"
         return (
             f"flow {given.flow}" if given.flow else f"propagate {given.propagate}" if given.propagate else "maintenance"
         )

@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from headwater.automation.schedules.firing import names
 from headwater.automation.schedules.steady import SteadyProject, SteadyView
-from headwater.config.settings import Schedule
+from headwater.config.settings import Schedule, as_list
 from headwater.errors import Refusal
 from headwater.plan.selection import Request, select
 from headwater.project.view import View
@@ -42,7 +41,7 @@ def _requests(view: View, schedule: Schedule) -> Iterator[Request]:
     elif schedule.propagate:
         yield from (Request([schedule.propagate]), Request(root=schedule.propagate))
     elif schedule.build is not None:
-        yield Request(names(schedule.build))
+        yield Request(as_list(schedule.build))
 
 
 def _made(view: View, request: Request) -> set[str]:

@@ -10,9 +10,11 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import Response
 
 from headwater import clock
+from headwater.config.settings import as_list
 from headwater.errors import HeadwaterError, Refusal
 from headwater.graph import Direction
 from headwater.graph.lineage import Lineage
+from headwater.project import Batch
 from headwater.server.answers import Body, Branch, Count, Exact, Name, answer, shown
 from headwater.server.rights import Anyone, Contributor, Here, Reader
 from headwater.server.site import Site
@@ -37,8 +39,7 @@ class Building(Running):
 
     @property
     def call(self) -> tuple[list[str], dict[str, Any]]:
-        targets = [self.target_id] if isinstance(self.target_id, str) else self.target_id or []
-        return targets, self.model_dump(exclude={"target_id"})
+        return as_list(self.target_id), self.model_dump(exclude={"target_id"})
 
 
 class Propagating(Running):
@@ -156,9 +157,7 @@ def get_task(id: str, site: Here, caller: Reader) -> Response:
         raise HTTPException(404, f"there is no task `{id}`")
     if not (result := task["result"]):
         return answer(task)
-    statuses = {each.status for each in _find(site, result["group_id"])} if result["group_id"] else set()
-    ranked = ("RUNNING", "FAILED", "CANCELLED")
-    status = "RUNNING" if "PENDING" in statuses else next((each for each in ranked if each in statuses), "SUCCESS")
+    status = Batch(site.project.store, result["branch"], result["group_id"]).status
     return answer(task | {"status": status, "noop": result["noop"]})
 
 

@@ -6,6 +6,7 @@ import { FlowCanvas } from "./flow-canvas.js";
 import { Draft, KINDS } from "./flow-draft.js";
 import { setting, stepForm } from "./flow-step.js";
 
+const OWNERS = new Set(["run", "http", "model"]); // the kinds of step that the server takes from an owner alone
 const unsaved = new Map(); // by name, so that a look at another view loses no work
 addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
 
@@ -87,7 +88,7 @@ function edit(stage, name, { definition, digest, errors = [] }, reopen) {
     problem,
     h("div", { class: "workbench" },
       h("div", { class: "board" }, canvas.viewport.element, canEdit && h("div", { class: "palette", role: "toolbar", "aria-label": "Add a step" }, h("span", { class: "muted" }, "Add"),
-        Object.entries(KINDS).map(([kind, [label]]) => h("button", { "data-action": kind, onclick: add(kind), disabled: kind === "run" && !may("owner"), title: kind === "run" && "Only an owner adds a command" }, label)))),
+        Object.entries(KINDS).map(([kind, [label]]) => h("button", { "data-action": kind, onclick: add(kind), disabled: OWNERS.has(kind) && !may("owner"), title: OWNERS.has(kind) && "Only an owner adds this step" }, label)))),
       panel));
   if (errors.length) complain(errors.map(({ message, hint }) => (hint ? `${message}\n  hint: ${hint}` : message)).join("\n"));
   pick(null);
