@@ -76,9 +76,8 @@ class Project:
         """Read the code, and report all that is wrong with it."""
         view = self.view(branch, vars, ref)
         transforms = view.graph.transforms
-        errors = {*view.scan.problems, *(problem for each in transforms for problem in each.problems)}
         sources = sum(each.kind == "source" for each in transforms)
-        ordered = sorted(errors, key=lambda each: (each.file or "", each.line or 0, each.message))
+        ordered = sorted(view.problems, key=lambda each: (each.file or "", each.line or 0, each.message))
         here = view.graph.producers.keys()
         trunk = view.trunk_datasets() if ref or branch else here
         counts = len(transforms) - sources, sources, len(view.graph.edges)

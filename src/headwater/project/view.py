@@ -10,7 +10,7 @@ from typing import Any
 from headwater import config
 from headwater.code.git import Repository
 from headwater.code.tree import Tree
-from headwater.errors import Refusal, did_you_mean
+from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.graph import Graph
 from headwater.plan import Rebuilder
 from headwater.quoting import fold
@@ -118,6 +118,12 @@ class View:
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.scan.transforms, cache(lambda: self.store.branches.datasets(self.key)))
+
+    @property
+    def problems(self) -> set[Problem]:
+        """All that is wrong with the code."""
+        transforms = self.graph.transforms
+        return {*self.scan.problems, *(problem for each in transforms for problem in each.problems)}
 
     def trunk_datasets(self) -> Set[str]:
         """What the trunk's code makes. Where git lacks the trunk, as in a shallow clone, what the trunk has built."""

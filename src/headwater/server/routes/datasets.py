@@ -65,7 +65,6 @@ def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
             _summary(found.datasets[n], caller) | {"x": places[n][0], "y": places[n][1], "pinned": n in pinned}
             for n in names
         ]
-        problems = {*found.view.scan.problems, *(problem for each in code.transforms for problem in each.problems)}
         return encoded(
             {
                 "branch": found.view.branch,
@@ -73,7 +72,7 @@ def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
                 "node_size": [layout.WIDTH, layout.HEIGHT],
                 "nodes": nodes,
                 "edges": edges,
-                "problems": sorted(map(str, problems)) if caller else [],
+                "problems": sorted(map(str, found.view.problems)) if caller else [],
             }
         )
 
