@@ -13,6 +13,7 @@ import click
 from headwater.cli import options
 from headwater.cli.options import project
 from headwater.cli.output import say, show_json, show_list, tell
+from headwater.errors import Refusal
 from headwater.quoting import counted
 
 if TYPE_CHECKING:
@@ -50,6 +51,9 @@ def plan(targets: tuple[str, ...], as_json: bool, base: str | None, form: str, *
     as_json = click.get_current_context().meta["json"] = as_json or form == "json"
     if base is not None:
         chosen = {name: given[name] for name in ("target_only", "branch", "vars")}
+        if idle := [f"--{name.replace('_', '-')}" for name, value in given.items() if value and name not in chosen]:
+            message = f"--base reviews code and plans no run, so it cannot take {', '.join(idle)}"
+            raise Refusal(message, "leave out --base to see what such a build would run")
         review.show(project().review(base, *targets, **chosen), "json" if as_json else form)
     elif form == "markdown" and not as_json:
         review.show_plan_markdown(project().plan(targets, **given))

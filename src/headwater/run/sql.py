@@ -11,10 +11,11 @@ import duckdb
 from headwater import digests
 from headwater.config import Reading
 from headwater.plan.fingerprint import Matches
-from headwater.quoting import file_list, qualified
+from headwater.quoting import file_list, identifier, qualified
 from headwater.run.engine import Session, explain
 from headwater.run.job import Job
 from headwater.store import Version, parquet
+from headwater.tables import refuse_repeats
 from headwater.transforms import Program, Statement, Transform, fill
 
 
@@ -28,7 +29,7 @@ class Prepared:
         if program["script"] or program["macros"] or program["staged"] or program["file_tables"]:
             session.clear()
         self.is_collated = program["staged"] or any(len(c) > 2 for version in inputs.values() for c in version.columns)
-        self._variables = {name: self._set(value) for name, value in transform.variables.items()}
+        self._variables = {name: self._set(name, value) for name, value in transform.variables.items()}
         views = {tuple(parts): session.select(inputs[dataset]) for parts, dataset in program["tables"]}
         for parts, pattern in program["file_tables"]:
             views[tuple(parts)] = self._read(matches[pattern])
@@ -38,9 +39,9 @@ class Prepared:
         for macro in program["macros"]:
             self.execute(macro)
 
-    def _set(self, value: Any) -> str:
+    def _set(self, variable: str, value: Any) -> str:
         """A session variable, unlike a parameter, also works in a macro, a view or a PIVOT."""
-        name = f"v{digests.of_value(repr(value))[:32]}"
+        name = f"v{digests.of_value(repr((variable, value)))[:32]}"
         self._session.cursor.execute(f"SET VARIABLE {name} = ?", [value])
         return f"getvariable('{name}')"
 
@@ -61,6 +62,18 @@ class Prepared:
                 patterns = [fill(path, self._transform.variables) for path in piece["files"]]
                 pieces.append(file_list(path for pattern in patterns for path in self._matches[pattern].values()))
         return "".join(pieces)
+
+    def named(self, query: str) -> str:
+        """DuckDB names a column with no alias after its expression, which should say `$name` as the user did."""
+        if not self._variables:
+            return query
+        names = given = self._session.relation(query).columns
+        for variable, call in self._variables.items():
+            names = [name.replace(call, f"${variable}") for name in names]
+        if names == given:
+            return query
+        refuse_repeats(names)
+        return f"FROM ({query}\n) AS __named({', '.join(map(identifier, names))})"
 
     @contextmanager
     def at(self, statement: Statement) -> Iterator[str]:
@@ -85,7 +98,7 @@ class Prepared:
                 parquet.columns_of(self._session.relation(text))  # before the table hides two columns of one name
                 self._session.cursor.execute(f"CREATE TEMP TABLE __result AS {text}")
                 text = "FROM __result"
-            yield text
+            yield self.named(text)
 
 
 def run(job: Job) -> list[Version]:
@@ -96,7 +109,8 @@ def run(job: Job) -> list[Version]:
         collated = prepared.is_collated
         for statement in program["script"]:
             prepared.execute(statement)
-        written = [session.write(f"FROM {qualified(parts)}", collated) for parts in program["created"].values()]
+        tables = [prepared.named(f"FROM {qualified(parts)}") for parts in program["created"].values()]
+        written = [session.write(table, collated) for table in tables]
         if program["query"]:
             with prepared.query() as query:
                 written.append(session.write(query, collated))

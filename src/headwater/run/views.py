@@ -7,6 +7,7 @@ from datetime import date, datetime, time
 from typing import Any
 
 from headwater import digests
+from headwater.code.contents import Contents
 from headwater.errors import StepError
 from headwater.run.engine import Session
 from headwater.run.job import Job
@@ -43,11 +44,22 @@ def run(job: Job) -> list[Version]:
 
 def define(session: Session, version: Version) -> None:
     """Create the view `__view` in a session's catalog, over the versions that it was made from."""
+    _refuse_changed_files(version, Contents(session.engine.store.home))
     view, inputs = version.details["view"], session.engine.store.inputs_of(version)
     transform = Transform(view["file"], "sql", view["file"], None, [version.dataset], spec=view["program"])
     transform.variables = {name: _decoded(value) for name, value in view["variables"].items()}
     session.engine.opened.update(path for found in view["matches"].values() for path in found.values())
-    session.bind({("__view",): Prepared(session, transform, inputs, view["matches"]).text(view["program"]["query"])})
+    prepared = Prepared(session, transform, inputs, view["matches"])
+    session.bind({("__view",): prepared.named(prepared.text(view["program"]["query"]))})
+
+
+def _refuse_changed_files(version: Version, contents: Contents) -> None:
+    """A view keeps no copy of its files. With other content, it would show rows that no check or fingerprint saw."""
+    for found in version.details["view"]["matches"].values():
+        for name, path in found.items():
+            if not os.path.isfile(path) or contents.digest(path) != version.recipe["files"][name]:
+                hint = f"run `headwater build {version.dataset}`; as a table, it would keep its rows"
+                raise StepError(f"{name} has changed since the view `{version.dataset}` was built", hint)
 
 
 def _encoded(value: Any) -> Any:

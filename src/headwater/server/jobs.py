@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from headwater.errors import HeadwaterError, Problem, rebuilt
@@ -52,7 +53,8 @@ class Jobs:
 
         def log(text: str | None) -> None:
             if text is not None:
-                tell(text)
+                with suppress(OSError):  # nobody reads the output any more, which must not end the schedules
+                    tell(text)
             elif not self._stopping.wait(_RESTART):
                 self.fire_schedules(tell)
 

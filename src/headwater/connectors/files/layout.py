@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from headwater.config import Reading
-from headwater.connectors.files.text import Aside, undecodable
+from headwater.connectors.files.text import Aside, holds_nul, undecodable
 from headwater.errors import StepError
 from headwater.quoting import counted, file_list, fold, literal
 
@@ -66,7 +66,7 @@ def find_layout(name: str, path: str, options: Reading) -> Layout | None:
     except UnicodeError:
         raise undecodable(name, "utf-8") from None
     if "\0" in head:
-        raise undecodable(name, "utf-8")
+        raise holds_nul(name, head)
     declared = re.match(r'"?sep=(.)"?[,;\t|]*\r?\n', head)  # Excel's own convention
     separator = options.separator or (declared and declared[1]) or _find_separator(name, head, options)
     padded = False

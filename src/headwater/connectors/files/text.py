@@ -27,6 +27,7 @@ Aside = Callable[[str], str]
 
 # Left to choose among all encodings, charset-normalizer reads short cp1252 files as cp1250.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BLOCK = 1 << 20
 
 
@@ -72,9 +73,10 @@ def _only_member(name: str, packed: IO[bytes]) -> tuple[str, IO[bytes]]:
 def as_utf8(file: Unpacked, encoding: str | None, aside: Aside) -> tuple[str, str]:
     """The path of the file's text as UTF-8, and the encoding that it had."""
     if encoding is None:
-        best = from_bytes(
-            _telling_part(file.path), cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False
-        ).best()
+        part = _telling_part(file.path)
+        if part.count(b"\n\0") + part.count(b"\0\n") < part.count(b"\n") / 2 and not part.startswith(_UTF16_MARKS):
+            part = part.replace(b"\0", b"")  # UTF-16 has one at each line's end, so these are strays
+        best = from_bytes(part, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
         if best is None:
             raise undecodable(file.name, "UTF-8, UTF-16 or Windows-1252")
         encoding = best.encoding
@@ -94,6 +96,12 @@ def as_utf8(file: Unpacked, encoding: str | None, aside: Aside) -> tuple[str, st
 
 def undecodable(name: str, encoding: str) -> StepError:
     return StepError(f"the file is not {encoding} text", "name its encoding with the source's `encoding` setting", name)
+
+
+def holds_nul(name: str, text: str) -> StepError:
+    line = text.count("\n", 0, text.index("\0")) + 1
+    hint = "remove it; if the file is UTF-16 or UTF-32, say so with the source's `encoding` setting"
+    return StepError(f"line {line} holds a NUL character", hint, name, line)
 
 
 def _telling_part(path: str) -> bytes:
