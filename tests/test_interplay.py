@@ -5,6 +5,8 @@ import random
 import pytest
 from workspace import Workspace
 
+from headwater.errors import HeadwaterError
+
 TRANSFORMS = {
     "big": "-- @incremental append\n-- @check amount < 1000\nSELECT id, day, amount FROM events WHERE amount > 2",
     "latest": "-- @incremental upsert(day, id)\nSELECT day, id, note FROM events",
@@ -106,3 +108,34 @@ def test_any_history_ends_as_a_build_from_nothing(events, tmp_path, seed):
         ws.build()
     assert contents(events) == contents(fresh)
     assert events.build() == set()
+
+
+@pytest.fixture
+def filed(ws):
+    ws.write("data/x.csv", "n\n1\n")
+    ws.sql(v="-- @check n < 5\nCREATE VIEW v AS FROM 'data/x.csv'", t="FROM v")
+    ws.build()
+    return ws
+
+
+def test_a_view_of_a_file_never_shows_rows_that_failed_its_check(filed):
+    filed.write("data/x.csv", "n\n9\n")
+    assert "n < 5" in filed.failure()
+    with pytest.raises(HeadwaterError, match=r"data/x\.csv has changed"):
+        filed.rows("v")
+    assert filed.rows("t") == [(1,)]
+    filed.write("data/x.csv", "n\n1\n")
+    assert filed.rows("v") == [(1,)]
+
+
+def test_a_held_view_of_a_file_passes_no_newer_rows_off_as_its_own(filed):
+    filed.write("data/x.csv", "n\n2\n")
+    filed.build()
+    filed.project.rollback("v")
+    filed.sql(t="SELECT n * 10 AS n FROM v")
+    assert "data/x.csv has changed" in filed.failure()
+    filed.write("data/x.csv", "n\n1\n")
+    filed.project.rollback("v", release=True)
+    assert filed.build() == {"t"}
+    assert filed.rows("t") == [(10,)]
+    assert filed.build() == set()
