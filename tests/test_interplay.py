@@ -139,3 +139,13 @@ def test_a_held_view_of_a_file_passes_no_newer_rows_off_as_its_own(filed):
     assert filed.build() == {"t"}
     assert filed.rows("t") == [(10,)]
     assert filed.build() == set()
+
+
+def test_python_below_a_view_of_a_file_is_fresh_until_the_file_changes(ws):
+    ws.write("data/x.csv", "n\n1\n")
+    ws.sql(viewed="-- @materialize view\nFROM read_csv('data/x.csv')")
+    ws.python(py='@transform(Output("py"), rows=Input("viewed"))\ndef py(rows):\n    return rows')
+    ws.build()
+    assert ws.build() == set()
+    ws.write("data/x.csv", "n\n2\n")
+    assert (ws.build(), ws.rows("py")) == ({"viewed", "py"}, [(2,)])

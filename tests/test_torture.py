@@ -56,9 +56,11 @@ class Story:
             ws.build("left", "right", branch="side")
         elif operation in ("first build", "migration"):
             shutil.rmtree(other := ws.root.with_name("other"), ignore_errors=True)
-            shutil.copytree(
-                ws.root, other, ignore=shutil.ignore_patterns("data" if operation == "migration" else ".headwater")
-            )
+            # Closing any descriptor of an open catalog would drop this process's SQLite locks, so it is not copied.
+            shutil.copytree(ws.root, other, ignore=shutil.ignore_patterns(".headwater"))
+            if operation == "migration":
+                (other / ".headwater").mkdir()
+                ws.project.backup(str(other / ".headwater/catalog.db"))
             return other
         return ws.root
 

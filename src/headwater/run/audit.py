@@ -113,7 +113,12 @@ class Audit:
             if "://" in text:
                 return self._note("network", text.partition("://")[0])
             full = os.path.abspath(text)
-            if full.startswith(self._own + _SYSTEM) or is_installed(full + os.sep) or full in self._modules.files:
+            if (
+                full.startswith(self._own + _SYSTEM)
+                or is_installed(full + os.sep)
+                or full in self._modules.files
+                or full in self._engine.opened
+            ):
                 return None
             if not any(full == each or full.startswith(each + os.sep) for each in self._allowed):
                 self._note("file", full.removeprefix(self._root + os.sep))

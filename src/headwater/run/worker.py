@@ -204,6 +204,7 @@ def _run(call: Call, engine: Engine, audit: Audit, modules: UserModules) -> Answ
     handlers, level, threads = logging.root.handlers[:], logging.root.level, threading.active_count()
     with engine.session() as session, modules.serving(call.function["modules"]):
         session.is_spent = True
+        engine.opened.clear()  # the audit takes these for read by this step's own inputs
         session.cursor.execute("SET python_enable_replacements = true")  # so that duckdb.sql("FROM frame") works
         duckdb.set_default_connection(session.cursor)
         step = Step(call, session)
