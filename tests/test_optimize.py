@@ -1,5 +1,4 @@
 import tomllib
-from types import SimpleNamespace
 
 import pytest
 
@@ -99,13 +98,11 @@ def test_what_is_exported_or_drives_an_increment_is_stored(ws):
     assert choices(ws)["mid"].reason == "it is exported"
 
 
-def test_the_targets_of_schedules_are_kept(ws):
+@pytest.mark.parametrize("build", ['["m*"]', '"mid"'])
+def test_the_targets_of_schedules_are_kept(ws, build):
     ws.sql(mid="SELECT 1 AS a", one=TOTAL)
-    view = ws.project.view()
-    settings = SimpleNamespace(materialize={}, schedules={"nightly": SimpleNamespace(build=["m*"])})
-    assert _kept(SimpleNamespace(graph=view.graph, root=view.root, settings=settings)) == {
-        "mid": "the schedule `nightly` builds it"
-    }
+    ws.settings(f"[schedules.nightly]\nbuild = {build}")
+    assert _kept(ws.project.view()) == {"mid": "the schedule `nightly` builds it"}
 
 
 def test_small_datasets_are_left_alone_and_views_do_not_stack_without_end(ws):

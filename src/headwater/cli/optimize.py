@@ -6,6 +6,7 @@ import click
 
 from headwater.cli import options
 from headwater.cli.output import say, show_json, show_list
+from headwater.quoting import counted
 
 
 @click.command()
@@ -28,7 +29,7 @@ def optimize(apply: bool, vars: dict[str, str], as_json: bool) -> None:
         return
     times = f"{result.seconds_before:.2f} s -> {result.seconds_after:.2f} s"
     say(f"expected time of all steps: {times} ({result.speedup:.1f} times as fast)")
-    changes = "1 change" if count == 1 else f"{count} changes"
+    changes = counted(count, "change")
     say(
         f"wrote {changes} to headwater.toml, for the next build"
         if apply

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from headwater.config.editing import Edit
+from headwater.config.settings import as_list
 from headwater.errors import Refusal
 from headwater.plan.costs import Figures
 from headwater.plan.selection import resolve
@@ -64,8 +65,8 @@ def optimize(root: str, look: Callable[[], View], apply: bool) -> Optimization:
 
 def _kept(view: View) -> dict[str, str]:
     kept = {name: "the settings make it a table" for name, form in view.settings.materialize.items() if form == "table"}
-    for name, schedule in getattr(view.settings, "schedules", {}).items():
-        for target in schedule.build or ():
+    for name, schedule in view.settings.schedules.items():
+        for target in as_list(schedule.build):
             for transform in resolve(view.graph, target, view.root):
                 kept |= dict.fromkeys(transform.outputs, f"the schedule `{name}` builds it")
     return kept
