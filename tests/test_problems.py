@@ -35,6 +35,7 @@ def test_all_problems_come_at_once(ws):
         ("-- @dialect snowflake\nSELECT no_such_thing(1)", 1, "cannot translate"),
         ("-- @dialect snowflake\nCREATE TABLE x AS SELECT no_such_thing(1) AS n", 1, "cannot translate"),
         ("SELECT 'open", 1, "hint"),
+        ("SELECT 1\nFROM WHERE", 2, "look for a typo"),
         ("CREATE TABLE x AS SELECT 1;\nCREATE TABLE y AS", 2, "syntax error"),
         ("SELECT 1;\nSELECT 2", 2, "bare query"),
     ],

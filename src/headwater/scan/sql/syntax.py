@@ -117,7 +117,7 @@ class Parser:
             return None
         before = sql.encode()[: int(answer.get("position", 0))].decode(errors="ignore")
         line = min(before.count("\n"), sql.rstrip().count("\n")) + 1
-        hint = "Headwater runs plain DuckDB SQL; for another dialect add a line such as `-- @dialect postgres`"
+        hint = "look for a typo at or just before that place; if the SQL is not DuckDB's, add `-- @dialect NAME`"
         if "{{" in sql or "{%" in sql:
             hint = "there is no templating: write a dataset's name as it is, and $name for a variable"
         raise HeadwaterError(answer["error_message"], hint, line=line)
