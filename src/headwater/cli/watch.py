@@ -1,4 +1,4 @@
-"""watch."""
+"""`headwater watch`."""
 
 from __future__ import annotations
 

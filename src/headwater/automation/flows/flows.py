@@ -10,6 +10,7 @@ from headwater.errors import Problem, Refusal, did_you_mean
 from headwater.plan.selection import resolve
 from headwater.project import Batch, Project
 from headwater.project.view import View
+from headwater.quoting import fold
 from headwater.store import TRUNK, Build, Status
 from headwater.store.flows import RunRecord
 
@@ -138,7 +139,7 @@ def check(view: View, flow: Flow, allow_external: bool) -> None:
             if step.reaches_outside and view.key != TRUNK and not allow_external:
                 message = f"the step `{name}` reaches outside the store, and {view.branch} is not the trunk"
                 problems.append(each.problem(key, message, "if you mean it to, add --allow-external"))
-            if step.notify and step.notify.lower() not in (known := view.settings.notifications):
+            if step.notify and fold(step.notify) not in (known := view.settings.notifications):
                 hint = did_you_mean(step.notify, known, f"add [notifications.{step.notify}] to headwater.toml")
                 problems.append(each.problem(key, f"unknown notification `{step.notify}`", hint))
             # A command may yet put a source's file in place.
