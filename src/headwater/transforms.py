@@ -79,7 +79,7 @@ class Check:
 
 @dataclass(slots=True, eq=False)
 class Transform:
-    """One producer: a source, a SQL file or a Python function."""
+    """One producer: a source, a SQL transform, a Python function, a sync, an export or a flow's model step."""
 
     id: str
     kind: Kind
@@ -102,7 +102,7 @@ class Transform:
     can_be_view: bool = False  # the settings may choose, as its own code does not
     timeout: float | None = None
     retries: int | None = None
-    spec: Any = None  # what its runner needs: a Program, a Function or a source's settings
+    spec: Any = None  # what its runner needs: a Program, a Function or its settings
     checks: list[Check] = field(default_factory=list)  # on its outputs
     tries: list[Check] = field(default_factory=list)  # those that its step runs, which the graph decides
     awaits: list[str] = field(default_factory=list)  # the datasets that only those read

@@ -105,9 +105,8 @@ class Graph:
         hint = "`headwater ls` lists the datasets; a new one is a file in sources/ or transforms/"
         names = self.producers if self._suggested <= _SUGGESTIONS else ()
         schemas = [each for each in names if each.rpartition(".")[2] == name.rpartition(".")[2]]
-        return f"unknown dataset `{name}`", f"did you mean `{schemas[0]}`?" if schemas else did_you_mean(
-            name, names, hint
-        )
+        nearest = f"did you mean `{schemas[0]}`?" if schemas else did_you_mean(name, names, hint)
+        return f"unknown dataset `{name}`", nearest
 
     def _order(self) -> dict[Transform, int]:
         waiting = {each: len(self.waits_for(each)) for each in self.transforms}

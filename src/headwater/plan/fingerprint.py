@@ -65,9 +65,8 @@ def logic_of(transform: Transform) -> str:
 
 
 def fingerprint(transform: Transform, recipe: Recipe) -> str:
-    if (
-        transform.kind == "source" and not transform.spec.kind
-    ):  # what its files are called does not show in the table, beyond their format
+    if transform.kind == "source" and not transform.spec.kind:
+        # What its files are called does not show in the table, beyond their format.
         files = [(split_extension(name)[1:], digest) for name, digest in recipe["files"].items()]
         return digests.of_value({**recipe, "files": files})
     return digests.of_value(recipe)

@@ -8,6 +8,7 @@ from functools import partial
 
 import duckdb
 
+from headwater.config.settings import as_list
 from headwater.connectors.exports import Outgoing, databases, excel, placing, text
 from headwater.errors import StepError
 from headwater.formats import export_format
@@ -84,7 +85,6 @@ def _to_postgres(job: Job, table: Outgoing, name: str) -> None:
     from headwater.connectors.exports import postgres
 
     options, resources = job.transform.spec, job.resources
-    key = [options.key] if isinstance(options.key, str) else options.key or []
     with connect(options.connection, resources.settings, resources.tree, False) as connection:
         if not hasattr(connection, "pgconn"):
             raise StepError(f"the connection `{options.connection}` is not PostgreSQL", "for a file, give a `path`")
@@ -92,7 +92,7 @@ def _to_postgres(job: Job, table: Outgoing, name: str) -> None:
 
         try:
             with job.attempt.interruptible(connection.cancel):
-                postgres.write(table, connection, name, key, job.aside(".csv"))
+                postgres.write(table, connection, name, as_list(options.key), job.aside(".csv"))
                 connection.commit()
         except psycopg.Error as error:
             first, _, rest = str(error).partition("\n")

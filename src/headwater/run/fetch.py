@@ -6,6 +6,7 @@ import os
 from urllib.parse import quote, urlsplit
 
 from headwater import digests
+from headwater.config.s3 import ACCESS
 from headwater.config.secrets import expand, scrubber
 from headwater.config.settings import Connection
 from headwater.connectors import http, s3
@@ -15,7 +16,6 @@ from headwater.formats import FORMATS, split_extension
 from headwater.run.job import Job, table_version
 from headwater.store import Version
 
-_ACCESS = ("endpoint", "region", "access_key_id", "secret_access_key", "session_token")
 _EXTENSIONS = {
     "text/csv": "csv",
     "application/csv": "csv",
@@ -36,7 +36,7 @@ def run(job: Job) -> list[Version]:
     is_s3 = options.url.startswith("s3://")
     url = expand(options.url, owner, str if is_s3 else lambda value: quote(value, safe=""))
     headers = {name: expand(value, owner) for name, value in connection.headers.items()}
-    access = {name: expand(value, owner) for name in _ACCESS if (value := getattr(connection, name))}
+    access = {name: expand(value, owner) for name in ACCESS if (value := getattr(connection, name))}
     allow_empty = options.allow_empty or settings.allow_empty
 
     before = job.present.get(job.transform.target)

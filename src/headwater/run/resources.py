@@ -24,7 +24,7 @@ class FileChanged(StepError):
 
 
 class Resources:
-    """Each starts when a step first needs them."""
+    """Each starts when a step first needs it."""
 
     def __init__(self, rebuilder: Rebuilder, scratch: str) -> None:
         self.store, self.settings, self.tree = rebuilder.store, rebuilder.settings, rebuilder.tree

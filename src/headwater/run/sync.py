@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from headwater import digests
-from headwater.config.settings import Sync
+from headwater.config.settings import Sync, as_list
 from headwater.connectors import connections, postgres, sqlite
 from headwater.connectors.database import Database, Rows, column_named
 from headwater.errors import StepError
@@ -56,14 +56,10 @@ def _open(job: Job, sync: Sync) -> AbstractContextManager[Database]:
     )
 
 
-def _keys(sync: Sync) -> list[str]:
-    return [sync.key] if isinstance(sync.key, str) else sync.key or []
-
-
 def _settings(sync: Sync) -> str:
     """What decides which rows accumulate."""
     query = " ".join((sync.query or "").split())
-    return digests.of_value([sync.table, query, fold(sync.cursor or ""), sorted(map(fold, _keys(sync)))])
+    return digests.of_value([sync.table, query, fold(sync.cursor or ""), sorted(map(fold, as_list(sync.key)))])
 
 
 def _give_up(job: Job, why: str) -> None:
@@ -102,7 +98,7 @@ class _Transfer:
         self._sync: Sync = job.transform.spec
         self._names = list(database.declared)
         self._cursor = self._sync.cursor and column_named(self._sync.cursor, self._names, "cursor")
-        self._key = [column_named(name, self._names, "key") for name in _keys(self._sync)]
+        self._key = [column_named(name, self._names, "key") for name in as_list(self._sync.key)]
 
     def run(self, present: Version | None, base: Version | None) -> Version:
         if base and (why := self._moved(base)):

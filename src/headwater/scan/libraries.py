@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 
 from headwater import digests
 from headwater.cache import Cache
@@ -40,8 +40,7 @@ class Libraries:
         found = {"python": f"{sys.version_info.major}.{sys.version_info.minor}", **self.engine}
         for module in modules:
             if module not in sys.stdlib_module_names and module not in ("headwater", "duckdb"):
-                if (names := self._cache.get(module)) is None:
-                    self._cache.put(module, names := self._required(module))
+                names = self._cache.remember(module, partial(self._required, module))
                 found.update((name, self.versions[name]) for name in names)
         return found
 

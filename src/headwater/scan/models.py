@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headwater import clock, digests
@@ -21,16 +22,13 @@ _HINT = "see docs/calls.md"
 
 def find_models(flows: Mapping[str, bytes], cache: Cache, modules: Modules) -> Iterator[Transform]:
     for file, content in flows.items():
-        if (steps := cache.get(key := digests.of_bytes(content))) is None:
-            cache.put(key, steps := _read(content))
-        for step in steps:
+        for step in cache.remember(digests.of_bytes(content), partial(_read, content)):
             yield _transform(file, step, modules)
     cache.save()
 
 
 def _read(content: bytes) -> list[dict[str, Any]]:
     """What a file says of its models, as plain JSON. A broken one still claims the datasets that it seems to write."""
-
     from pydantic import ValidationError
 
     from headwater.config.calls import ModelStep

@@ -13,10 +13,8 @@ from headwater.errors import Busy
 from headwater.store.catalog import Catalog
 from headwater.store.leases import Leases, remove_folder
 
-Status = Literal[
-    "PENDING", "RUNNING", "SUCCESS", "FAILED", "CANCELLED", "SKIPPED"
-]  # only a flow's step is ever skipped
-
+Status = Literal["PENDING", "RUNNING", "SUCCESS", "FAILED", "CANCELLED", "SKIPPED"]
+"""Only a flow's step is ever skipped."""
 
 _RECENT = 6000
 _MAKES = """b.id IN (

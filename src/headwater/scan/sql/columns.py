@@ -14,7 +14,7 @@ from headwater.scan.sql.linking import dataset_name
 from headwater.scan.sql.syntax import Node
 from headwater.transforms import MUST_EXIST, ColumnUse
 
-_BY_NAME = ("query", "query_table", "histogram", "histogram_values")
+BY_NAME = ("query", "query_table", "histogram", "histogram_values")  # an argument says what these read
 
 
 class _Demand:
@@ -132,7 +132,7 @@ class _Finder:
             alias = node.get("alias") or node.get("table_name") or "unnamed_subquery"
             own.append((fold(alias), demand := _Demand(everything=wide)))
             tables.append((node, demand))
-        elif kind == "TABLE_FUNCTION" and node["function"].get("function_name") in _BY_NAME:
+        elif kind == "TABLE_FUNCTION" and node["function"].get("function_name") in BY_NAME:
             raise _Untraceable
         else:
             clauses.append(node)

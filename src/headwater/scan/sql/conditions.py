@@ -68,7 +68,8 @@ def _expand(text: str, tokens: list[Token]) -> tuple[str, dict[str, Any]]:
 
 
 def _part(condition: str, parser: Parser) -> dict[str, Any]:
-    reader, tokens = Reader(f"CAST(({condition}) AS BOOLEAN)", parser), _code(f"CAST(({condition}) AS BOOLEAN)")
+    sql = f"CAST(({condition}) AS BOOLEAN)"
+    reader, tokens = Reader(sql, parser), _code(sql)
     try:
         tree = reader.parse(tokens, "SELECT ")
     except HeadwaterError as error:

@@ -9,6 +9,7 @@ from typing import Any
 from headwater.errors import HeadwaterError
 from headwater.quoting import fold
 from headwater.scan.sql import tokens as lexer
+from headwater.scan.sql.columns import BY_NAME
 from headwater.scan.sql.linking import dataset_name
 from headwater.scan.sql.reading import Reader
 from headwater.scan.sql.syntax import Node, Parser, Tree, mixes_rows, outside_subqueries, walk
@@ -126,7 +127,7 @@ class _Tracer:
                         return True
                 elif dataset_name(node["qualified_name"]["path"]) == self._driver:
                     return True
-            elif node.get("function_name") in ("query", "query_table", "histogram", "histogram_values"):
+            elif node.get("function_name") in BY_NAME:
                 return True
         return False
 

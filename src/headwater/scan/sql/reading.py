@@ -11,7 +11,7 @@ from headwater.errors import HeadwaterError
 from headwater.quoting import fold, identifier
 from headwater.scan.facts import Reads
 from headwater.scan.sql import tokens as lexer
-from headwater.scan.sql.columns import columns_read
+from headwater.scan.sql.columns import BY_NAME, columns_read
 from headwater.scan.sql.syntax import Node, Parser, Tree, scoped
 from headwater.scan.sql.tokens import Token
 from headwater.transforms import Statement, Template
@@ -37,7 +37,6 @@ READERS = _NAMING_READERS | {
     *("read_single_csv_file", "read_single_json_file", "read_single_parquet_file"),
 }
 _PURE = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "test_all_types", "unnest"}
-_BY_NAME = {"histogram", "histogram_values", "query_table"}
 _NAME = re.compile(r"[\w.]+")
 _BEFORE_A_TABLE = {"from", "join", ",", "(", "lateral", "using", "pivot", "unpivot"}
 
@@ -165,7 +164,7 @@ class Reader:
             elif kind == "TABLE_FUNCTION":
                 function = fold(node["function"].get("function_name", ""))
                 arguments = [each["expression"] for each in node["function"].get("arguments", ())]
-                if function in _BY_NAME or function == "query":
+                if function in BY_NAME:
                     texts = _texts(arguments[0], names=function != "query") if arguments else None
                     if texts is None or {fold(text) for text in texts} & set(parameters):
                         if not parameters or function == "query":

@@ -43,7 +43,7 @@ def volatility_of(sql: str) -> str | None:
     for at, word in enumerate(words):
         is_call = words[at + 1 : at + 2] == ["("]
         if is_call and word == "tablesample":
-            count, end = _arguments(words, at + 2)
+            end = _arguments(words, at + 2)[1]
             if not {"rows", "repeatable"} & {*words[at : end + 2]}:
                 return "draws a sample with no seed"
         elif is_call or word in (*_CLOCK, "current_user", "session_user"):
