@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from headwater.config.secrets import expand
 from headwater.errors import StepError, require
+from headwater.quoting import fold
 
 if TYPE_CHECKING:
     from headwater.code.tree import Tree
@@ -19,7 +20,7 @@ _FORMS = 'give url = "postgresql://user:${PASSWORD}@host/database" or url = "sql
 
 
 def _url(name: str, settings: Settings) -> str:
-    written = settings.connections[name.lower()].url
+    written = settings.connections[fold(name)].url
     if not written:
         raise StepError(f"connection `{name}` has no `url`", _FORMS)
     if written.startswith(("postgresql://", "postgres://")):

@@ -13,6 +13,7 @@ from headwater.connectors import http, s3
 from headwater.connectors.files import load
 from headwater.errors import StepError
 from headwater.formats import FORMATS, split_extension
+from headwater.quoting import fold
 from headwater.run.job import Job, table_version
 from headwater.store import Version
 
@@ -32,7 +33,7 @@ _EXTENSIONS = {
 
 def run(job: Job) -> list[Version]:
     options, settings, owner = job.transform.spec, job.resources.settings, job.transform.id
-    connection = settings.connections.get((options.connection or "").lower(), Connection())
+    connection = settings.connections.get(fold(options.connection or ""), Connection())
     is_s3 = options.url.startswith("s3://")
     url = expand(options.url, owner, str if is_s3 else lambda value: quote(value, safe=""))
     headers = {name: expand(value, owner) for name, value in connection.headers.items()}

@@ -9,6 +9,7 @@ from headwater import clock, digests
 from headwater.config import FILE_NAME, Settings
 from headwater.config.settings import Export, Sync
 from headwater.errors import did_you_mean
+from headwater.quoting import fold
 from headwater.scan.checks import declared
 from headwater.transforms import Kind, Transform, dataset_of
 
@@ -22,7 +23,7 @@ def code_of(options: object, *more: object) -> str:
 
 
 def _declared(kind: Kind, name: str, output: str, options: Sync | Export, settings: Settings) -> Transform:
-    connection = settings.connections.get((options.connection or "").lower())
+    connection = settings.connections.get(fold(options.connection or ""))
     transform = Transform(f"{kind}s.{name}", kind, FILE_NAME, None, [output], spec=options)
     transform.code = code_of(options, connection.url if connection and kind == "export" else None)
     transform.timeout = None if options.timeout is None else clock.seconds(options.timeout)
@@ -33,7 +34,7 @@ def _declared(kind: Kind, name: str, output: str, options: Sync | Export, settin
 
 
 def use_connection(transform: Transform, name: str, line: int | None, settings: Settings) -> None:
-    if name.lower() not in settings.connections:
+    if fold(name) not in settings.connections:
         hint = did_you_mean(name, settings.connections, f"add [connections.{name}] to headwater.toml")
         transform.problem(f"{transform.id} uses the unknown connection `{name}`", hint, line)
 
