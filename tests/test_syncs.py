@@ -293,3 +293,47 @@ def test_line_breaks_in_a_large_table(ws, pg):
     declare(ws, 'table = "t"')
     ws.build()
     assert ws.query("SELECT v, count(DISTINCT n) FROM s GROUP BY v") == [('\n,1,"x"' * 40, 100000)]
+
+
+def fetched(ws):
+    """How many rows a build's sync took from the database."""
+    (build,) = ws.project.build("s").builds
+    return sum(int(line.text.split()[1]) for line in ws.project.builds.log(build.id) if line.text.startswith("fetched"))
+
+
+@pytest.mark.parametrize("key", ["", 'key = "id"'])
+@pytest.mark.parametrize("has_written", [True, False])
+def test_a_row_that_is_committed_late_is_not_lost(ws, pg, postgres, monkeypatch, key, has_written):  # noqa: F811
+    pg("CREATE TABLE t (id int, at timestamptz DEFAULT now()); INSERT INTO t VALUES (0, '2020-01-01')")
+    pg(f"DROP ROLE IF EXISTS guest; CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'")
+    pg("GRANT USAGE ON SCHEMA syncs TO guest; GRANT SELECT ON t TO guest; INSERT INTO t VALUES (1)")
+    monkeypatch.setenv("DB_URL", postgres.replace("tester", "guest"))
+    declare(ws, f'table = "t"\ncursor = "at"\n{key}')
+    assert [fetched(ws), fetched(ws)] == [2, 1]
+    with psycopg.connect(postgres) as slow:
+        slow.execute("INSERT INTO t VALUES (2)" if has_written else "SELECT 1")
+        for id in (3, 4):
+            pg(f"INSERT INTO t VALUES ({id})")
+            ws.build()
+        assert ids(ws) == [0, 1, 3, 4]
+        slow.execute("SELECT 1" if has_written else "INSERT INTO t VALUES (2)")
+    assert [fetched(ws), fetched(ws)] == [4, 1]
+    assert ids(ws) == [0, 1, 2, 3, 4]
+
+
+def test_the_cursor_moves_on_in_a_database_that_is_never_idle(ws, pg, postgres):  # noqa: F811
+    pg("CREATE TABLE t (id int)")
+    declare(ws, 'table = "t"\ncursor = "id"')
+    ws.sql(below="-- @incremental append\nFROM s")
+    counts = []
+    for id in range(0, 50, 10):
+        with psycopg.connect(postgres) as busy:
+            busy.execute(f"INSERT INTO t VALUES ({id})")
+            pg(f"INSERT INTO t SELECT generate_series({id + 1}, {id + 9})")
+            counts.append(fetched(ws))
+        if id == 0:
+            ws.build("below", target_only=True)
+    assert counts == [9, 19, 20, 20, 20]
+    ws.build("s")
+    assert "on 41 new rows" in ws.project.plan("below", target_only=True).steps[0].reason
+    assert ids(ws) == list(range(50))

@@ -9,12 +9,15 @@ import pytest
 from workspace import Workspace
 
 HEAD = """\
-import datetime, decimal, gzip, importlib, io, json, logging, os, random, shutil, sqlite3, tempfile, time, zoneinfo
+import ctypes, datetime, decimal, gzip, importlib, io, json, logging, os, random, shutil, sqlite3, tempfile, time, zoneinfo
 from pathlib import Path
 import duckdb, numpy as np, pandas as pd, polars as pl, pyarrow as pa
 import pyarrow.csv, pyarrow.dataset, pyarrow.fs, pyarrow.parquet as pq
 def at(name):
     return "/".join(["data", name])
+def native(path):
+    libc = ctypes.CDLL(None)
+    assert libc.close(libc.open(os.fsencode(path), os.O_RDONLY)) == 0
 """
 CSV, PARQUET = 'File("data/x.csv")', 'File("data/x.parquet")'
 UNDECLARED = {
@@ -48,6 +51,13 @@ UNDECLARED = {
     "duck_glob_all": ("duckdb.read_csv(at('*.csv')).fetchall()", CSV),
     "duck_attach": ("duckdb.connect().execute(f\"ATTACH '{at('x.duckdb')}' (READ_ONLY)\")", "data/x.duckdb"),
     "sqlite": ("sqlite3.connect(at('x.db')).close()", "data/x.db"),
+    "native_literal": ("native('data/x.csv')", CSV),
+    "native_f_string": ("name = 'x'; native(f'data/{name}.csv')", CSV),
+    "native_format": ("native('data/{}.parquet'.format('x'))", PARQUET),
+    "native_sum": ("name = 'x'; native('data/' + name + '.db')", "data/x.db"),
+    "native_join": ("native(os.path.join('data', 'x.csv'))", CSV),
+    "native_pathlib": ("native(Path(__file__).parent.parent / 'data' / 'x.csv')", CSV),
+    "native_folder": ("native('./data/')", 'File("data")'),
     "network": ("pd.read_csv(URL)", "network"),
     "environment": ("os.environ.get('REGION')", "environment"),
     "clock": ("datetime.datetime.now()", "clock"),
@@ -80,6 +90,9 @@ DECLARED = {
     "seeded": "random.seed(1); random.random(); np.random.seed(1); np.random.rand()",
     "generators": "r = random.Random(1); r.sample([1, 2], k=1); np.random.default_rng(1).shuffle([1, 2])",
     "seeded_frames": "t.pandas().sample(1, random_state=1); t.polars().sample(1, seed=1)",
+    "native_declared": "native(f); native('data/x.csv'); native(Path('data') / 'x.csv'); native(f'data/{p.name}')",
+    "namesake": "with tempfile.TemporaryDirectory() as d: (Path(d) / f'{f.stem}.toml').write_text('')",
+    "texts_like_paths": "print('a/b', 'data', 'km/h', 'np.mean', '%d/%m/%Y', f'{f.stem}/{p.stem}', '/', '/tmp/', '*.*')",
     "logs": "logging.getLogger('a').warning('hello'); time.sleep(0)",
     "column_named_today": "class Row: today = 1\n    Row.today",
 }

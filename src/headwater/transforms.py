@@ -47,6 +47,7 @@ class Function(TypedDict):
     returns: dict[str, Any] | None  # the declaration of the output that it returns
     parameters: dict[str, dict[str, Any]]
     seeded: list[str]  # the random generators that it seeds
+    paths: list[str]  # globs, for the texts in its code that could name a file
     answers: NotRequired[tuple[str, str | None]]  # set if it answers one row at a time: the new column, and its type
 
 

@@ -37,7 +37,13 @@ class Database(Protocol):
         """The rows whose `cursor` is NULL or at least `since`; all of them, if that is None."""
 
     def last(self, duck: DuckDBPyConnection, fetched: str, cursor: str) -> Any:
-        """The `since` for next time, or None if the rows of the query `fetched` give none."""
+        """The greatest cursor value, or None if the rows of the query `fetched` give none."""
+
+    def unfinished(self) -> Any:
+        """As JSON, the transactions that may yet commit rows below the snapshot's last value, or None."""
+
+    def has_finished(self, transactions: Any) -> bool:
+        """Whether the snapshot shows all the work of those that an earlier one gave as `unfinished`."""
 
 
 class Spool:

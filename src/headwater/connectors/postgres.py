@@ -26,7 +26,16 @@ _DECIMAL_DIGITS, _DOUBLE_DIGITS = 38, 15
 _SNAPSHOT = """
     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL DateStyle = ISO;
     SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex;
-    SET LOCAL standard_conforming_strings = on; SET LOCAL synchronize_seqscans = off; SET LOCAL TimeZone = {zone}
+    SET LOCAL standard_conforming_strings = on; SET LOCAL synchronize_seqscans = off; SET LOCAL TimeZone = {zone};
+    SET LOCAL application_name = 'headwater sync'
+"""
+# Any role may see these. A transaction that has not written yet counts, as its now() is already fixed.
+_OPEN = """
+    SELECT array(
+        SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE locktype = 'virtualxid' AND granted AND pid <> pg_backend_pid() AND datname = current_database()
+        AND usesysid IS NOT NULL AND application_name <> 'headwater sync'
+    ), pg_snapshot_xmin(pg_current_snapshot())::text::bigint, pg_snapshot_xmax(pg_current_snapshot())::text::bigint
 """
 _TYPE = """
     SELECT coalesce(item.typname, own.typname), item.oid IS NOT NULL, format_type(own.oid, %s)
@@ -95,6 +104,12 @@ class Postgres:
         self._connection = connection
         connection.prepare_threshold = None
         connection.execute(_SNAPSHOT.format(zone=literal(zone)))
+        if sync.cursor:  # asked on both sides of the snapshot's start, as a transaction can begin or end in between
+            before = self._row(_OPEN)[0]
+            connection.rollback()
+            connection.execute(_SNAPSHOT.format(zone=literal(zone)))
+            after, self._oldest_writer, self._next_writer = self._row(_OPEN)
+            self._open = {*before, *after}
         self._from = f"{subquery(sync.query) if sync.query else self._table(sync.table or '')} AS q"
         # Binary results take the extended protocol, under which the text cannot hold a second statement.
         result = connection.execute(f"SELECT * FROM {self._from} LIMIT 0", binary=True)
@@ -158,6 +173,15 @@ class Postgres:
         column, type = identifier(cursor), self._fields[cursor].type
         finite = f"WHERE isfinite({column})" if type in _ENDLESS else ""
         return duck.execute(f"SELECT max({column})::VARCHAR FROM ({fetched}) {finite}").fetchall()[0][0]
+
+    def unfinished(self) -> Any:
+        """A replica does not see the primary's sessions, only the range of ids in which some writer is unfinished."""
+        has_writers = self._oldest_writer < self._next_writer
+        return [sorted(self._open), self._next_writer] if self._open or has_writers else None
+
+    def has_finished(self, transactions: Any) -> bool:
+        sessions, next_writer = transactions
+        return bool(self._open.isdisjoint(sessions) and self._oldest_writer >= next_writer)
 
     def _copy(self, statement: str, spool: Spool) -> None:
         """Straight from libpq: psycopg's own iterator costs more for each row than the server does."""

@@ -135,6 +135,13 @@ class SQLite:
             raise StepError(f"the cursor `{cursor}` holds blobs, or both numbers and text", "CAST it in a `query`")
         return last
 
+    def unfinished(self) -> Any:
+        """There is one writer at a time, so rows are committed in the order in which they were written."""
+        return None
+
+    def has_finished(self, transactions: Any) -> bool:
+        return True
+
 
 def _by_column(shapes: set[tuple[type, ...]]) -> set[tuple[type, ...]]:
     """As many shapes as there are kinds of value, with the same kinds in each column. NULLs make a great many."""

@@ -1,12 +1,15 @@
 """Notices a running Python step reading something that it did not declare. Such a step is never taken as fresh.
 
 Python's audit hook sees what Python opens. DuckDB keeps a log of its own. Polars and pyarrow read in native code and
-tell no one, so their readers are wrapped. This is a net for honest code, and no sandbox.
+tell no one, so their readers are wrapped. For all other native code, a file counts as read if the step's code spells or
+joins its path. This is a net for honest code, and no sandbox.
 """
 
 from __future__ import annotations
 
+import fnmatch
 import functools
+import glob
 import json
 import os
 import random
@@ -15,6 +18,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import PurePath
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -61,6 +65,7 @@ class Audit:
         self.changed_engine = False  # the step set or attached something that all of the engine's cursors share
         self._databases: dict[int, tuple[duckdb.DuckDBPyConnection, duckdb.DuckDBPyConnection]] = {}
         self._states: dict[str, Any] = {}
+        self._joined: set[Any] = set()  # the paths that the step's own code has put together
         sys.addaudithook(self._on_event)
         sys.meta_path.insert(0, self)
         self._wrap(os, "stat", self._on_stat)
@@ -70,11 +75,14 @@ class Audit:
         self._wrap(duckdb.DuckDBPyConnection, "__exit__", self._on_close)
         self._wrap(type(os.environ), "__getitem__", self._on_environment)
         self._wrap_connect()
+        self._wrap_joiner(os.path, "join")
+        for name in ("__truediv__", "__rtruediv__", "joinpath", "with_name", "with_suffix"):
+            self._wrap_joiner(PurePath, name)
         self._keep_log(engine.connection)
 
     @contextmanager
     def watching(self, call: Call) -> Iterator[None]:
-        self.undeclared, self._databases = None, {}
+        self.undeclared, self._databases, self._joined = None, {}, set()
         self._allowed = {path for found in call.matches.values() for path in found.values()}
         for pattern, found in call.matches.items():  # a reader may be given the declared glob itself
             if all(os.path.abspath(name) == path for name, path in found.items()):
@@ -94,6 +102,12 @@ class Audit:
                 self._note("random", name)
         for name in self._modules.unscanned():
             self._note("module", f"`{name}`")
+        joined = sorted(map(os.fsdecode, self._joined), reverse=True)  # a file before its folder
+        for path in joined:
+            self._on_named([path])
+        for pattern in call.function["paths"]:
+            if not fnmatch.filter(joined, f"*/{pattern}"):  # the end of another path does not start at the root
+                self._on_named(sorted(glob.glob(os.path.expanduser(pattern), root_dir=self._root)))
 
     def _note(self, kind: str, what: str) -> None:
         self.undeclared = self.undeclared or undeclared(kind, what)
@@ -109,20 +123,34 @@ class Audit:
             for each in path:
                 self._on_file(each)
         elif isinstance(path, str | os.PathLike):
-            text = os.fsdecode(path)
-            if "://" in text:
-                return self._note("network", text.partition("://")[0])
-            full = os.path.abspath(text)
-            if (
-                full.startswith(self._own + _SYSTEM)
-                or is_installed(full + os.sep)
-                or full in self._modules.files
-                or full in self._engine.opened
-            ):
-                return None
-            if not any(full == each or full.startswith(each + os.sep) for each in self._allowed):
+            if "://" in (text := os.fsdecode(path)):
+                self._note("network", text.partition("://")[0])
+            elif not self._may_read(full := os.path.abspath(text)):
                 self._note("file", full.removeprefix(self._root + os.sep))
-        return None
+
+    def _may_read(self, full: str) -> bool:
+        return (
+            full in self._allowed
+            or full.startswith(self._own + _SYSTEM)
+            or is_installed(full + os.sep)
+            or full in self._modules.files
+            or full in self._engine.opened
+            or any(str(folder) in self._allowed for folder in PurePath(full).parents)
+        )
+
+    def _is_on_the_way(self, full: str) -> bool:
+        """The folders above a declared file are passed on the way to it."""
+        below = os.path.join(full, "")
+        return any(each.startswith(below) for each in (*self._allowed, *self._own, *self._modules.files))
+
+    def _on_named(self, candidates: list[str]) -> None:
+        """The code names one of these. Where one is declared, that is taken to be the one."""
+        paths = [os.path.normpath(os.path.join(self._root, each)) for each in candidates]
+        if not self.undeclared and not any(map(self._may_read, paths)):
+            for full in paths:
+                is_own_folder = full.startswith(self._root + os.sep) and os.path.isdir(full)
+                if os.path.isfile(full) or (is_own_folder and not self._is_on_the_way(full)):
+                    self._on_file(full)
 
     def _caller(self) -> str:
         """Who is behind the present call: `user`, `library`, or `loading` for a library's own import or Headwater."""
@@ -168,10 +196,10 @@ class Audit:
         return False
 
     def _on_stat(self, path: object = None, *_: Any, **options: Any) -> None:
-        """`exists()` is a read too. The folders above a declared file are passed on the way to it."""
+        """`exists()` is a read too."""
         if isinstance(path, str | os.PathLike) and self._caller() == "user" and not self._in_tempfile():
-            below = os.path.join(os.path.abspath(path), "")
-            if not any(each.startswith(below) for each in (*self._allowed, *self._own, *self._modules.files)):
+            full = os.path.abspath(os.fsdecode(path))
+            if not self._may_read(full) and not self._is_on_the_way(full):
                 self._on_file(path)
 
     def _on_environment(self, environment: object, name: object) -> None:
@@ -210,6 +238,22 @@ class Audit:
             if self._active and not self.undeclared:
                 before(*arguments, **options)
             return original(*arguments, **options)
+
+        setattr(owner, name, watched)
+
+    def _wrap_joiner(self, owner: Any, name: str) -> None:
+        join = getattr(owner, name)
+
+        @functools.wraps(join)
+        def watched(*arguments: Any, **options: Any) -> Any:
+            path = join(*arguments, **options)
+            if (
+                self._active
+                and path is not NotImplemented
+                and sys._getframe(1).f_code.co_filename in self._modules.files
+            ):
+                self._joined.add(path)
+            return path
 
         setattr(owner, name, watched)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -17,7 +18,7 @@ from headwater.errors import StepError
 from headwater.quoting import counted, fold, identifier, listed
 from headwater.run import growing
 from headwater.run.engine import Session, Written, explain
-from headwater.run.job import Job
+from headwater.run.job import Job, renewed
 from headwater.store import Column, Version, parquet
 
 _INTEGERS = ["BOOLEAN", "SMALLINT", "INTEGER", "BIGINT"]
@@ -73,9 +74,7 @@ def _give_up(job: Job, why: str) -> None:
 
 def _anew(version: Version, details: dict[str, Any]) -> Version:
     """The same rows, as a version that is not in the catalog yet."""
-    new = Version(version.dataset, "table", version.digest, version.rows, version.columns, version.files, details)
-    new.parent = None if version.id else version.parent
-    return new
+    return replace(renewed(version), details=details)
 
 
 def _text(names: list[str]) -> str:
@@ -120,7 +119,7 @@ class _Transfer:
         if self._cursor:
             last = self._database.last(self._session.cursor, self._select(fetched), self._cursor)
             details = {
-                "cursor": since if last is None else last,
+                **self._advanced(since, last, base and base.details.get("awaited")),
                 "settings": _settings(self._sync),
                 "place": self._database.place,
                 "declared": self._database.declared,
@@ -131,6 +130,19 @@ class _Transfer:
         if present and self._is_same(present, fetched):
             return _anew(present, details)
         return self._job.keep(self._job.transform.target, fetched, **details)
+
+    def _advanced(self, since: Any, last: Any, awaited: Any) -> dict[str, Any]:
+        """The next run's `cursor`. An open transaction can still commit a row below `last`, so the cursor moves there
+        only after a run that saw the end of each: until then, `awaited` has the value and those transactions.
+        """
+        if last is None or not (unfinished := self._database.unfinished()):
+            return {"cursor": since if last is None else last}
+        if awaited and self._database.has_finished(awaited[1]):
+            since, awaited = awaited[0], None
+        if last == since:
+            return {"cursor": since}
+        self._job.attempt.log("other transactions were open, so the next run reads some of these rows again")
+        return {"cursor": since, "awaited": awaited or [last, unfinished]}
 
     def _fetch(self, seen: dict[str, Any], since: Any) -> tuple[Written, Rows]:
         path = self._job.aside(".csv")

@@ -68,6 +68,7 @@ class Unit(TypedDict):
     words: list[str]
     effects: list[tuple[str, str, int]]  # the kind of undeclared read, what does it, the line
     seeds: list[str]
+    paths: list[str]  # globs, for the texts in it that could name a file
 
 
 class Declared(TypedDict):

@@ -32,6 +32,10 @@ _READER = re.compile(
     r"open|read|read_\w+|scan_\w+|open_(csv|json|file|stream)|from_(csv_auto|parquet)|load|loadtxt|genfromtxt"
     r"|load_workbook|dataset|ParquetFile|ParquetDataset|ExcelFile|memory_map|OSFile|listdir|scandir|walk|i?glob"
 )
+_HOLE = re.compile(r"\{[^{}]*\}|%0?\d*[sd]")
+_PATH = re.compile(
+    r"[\w~./ -]*\w/[^\n\0]*|[^\n\0]*[\w*]\.[a-zA-Z]\w{0,9}"
+)  # it starts with a folder, or has an extension
 
 
 def effects_of(statement: ast.stmt, names: Names) -> tuple[list[Effect], list[str]]:
@@ -53,6 +57,36 @@ def effects_of(statement: ast.stmt, names: Names) -> tuple[list[Effect], list[st
             elif effect := _of_call(node, name, names):
                 effects.append((*effect, node.lineno))
     return effects, seeds
+
+
+def paths_in(statement: ast.stmt) -> list[str]:
+    """The texts that could be paths, as globs: `data/*.h5` for f"data/{name}.h5". Native code reads those unseen."""
+    found, stack = set(), list[ast.AST]([statement])
+    while stack:
+        node = stack.pop()
+        pieces = _pieces(node)
+        text = "".join(_HOLE.sub("*", piece) if isinstance(piece, str) else "*" for piece in pieces)
+        if len(text) < 1000 and _PATH.fullmatch(text):
+            found.add(re.sub(r"\*+", "*", text))
+        for piece in pieces:
+            stack += () if isinstance(piece, str) else ast.iter_child_nodes(piece)
+    return sorted(found)
+
+
+def _pieces(node: ast.AST) -> list[str | ast.AST]:
+    """A text that is put together with `+` or an f-string, as its literal and its computed parts."""
+    pieces, stack = list[str | ast.AST](), [node]
+    while stack:
+        match stack.pop():
+            case ast.Constant(value=str(text)):
+                pieces.append(text)
+            case ast.JoinedStr(values=values):
+                stack += reversed(values)
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                stack += [right, left]
+            case other:
+                pieces.append(other)
+    return pieces
 
 
 def _has_seed(call: ast.Call, keywords: tuple[str, ...] | None = None) -> bool:

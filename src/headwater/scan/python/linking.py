@@ -231,6 +231,7 @@ class Modules:
             "returns": declared["returns"],
             "parameters": declared["parameters"],
             "seeded": sorted(seeded),
+            "paths": [path for _, unit in reached for path in unit["paths"]],
         }
         transform.spec = spec
         return transform

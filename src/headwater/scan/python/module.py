@@ -9,7 +9,7 @@ import warnings
 from headwater import declarations, digests
 from headwater.errors import HeadwaterError
 from headwater.scan.facts import Declared, Fault, PythonFacts, Unit, Unreadable
-from headwater.scan.python.effects import effects_of
+from headwater.scan.python.effects import effects_of, paths_in
 from headwater.scan.python.names import DECLARATIONS, Names, assignment
 
 _AT_THE_TOP = "put @transform(...) directly above a function at the top level of the file"
@@ -149,4 +149,5 @@ def _unit(statement: ast.stmt, names: Names) -> Unit:
             words.update(word for word in re.findall(r"\w+", node.value) if word in names.defined)
     effects, seeds = effects_of(statement, names)
     digest = digests.of_bytes(ast.dump(statement).encode())
-    return {"name": name, "digest": digest, "words": sorted(words), "effects": effects, "seeds": seeds}
+    paths = paths_in(statement)
+    return {"name": name, "digest": digest, "words": sorted(words), "effects": effects, "seeds": seeds, "paths": paths}
