@@ -117,7 +117,14 @@ def test_retry_after_is_seconds_or_a_date(monkeypatch):
 
 def test_a_pause_holds_every_worker_and_can_be_cancelled(ws, server):
     flows = post(ws, 'url = "${BASE}"\ndataset = "notes"\nper_row = true\nconcurrency = 2')
-    server.react = lambda r: (429, {"Retry-After": "3600"}, "") if r.body["id"] == 1 else server.release.wait() and None
+
+    def react(request):
+        if request.body["id"] != 1:
+            return server.release.wait() and None
+        eventually(lambda: len(server.seen) == 2)  # or the pause could hold back the second call too
+        return 429, {"Retry-After": "3600"}, ""
+
+    server.react = react
     run = flows.run("f", background=True)
     catalog = ws.project.store.catalog
     eventually(lambda: len(server.seen) == 2 and catalog.value("SELECT 1 FROM logs WHERE text LIKE '%calls wait%'"))

@@ -132,8 +132,7 @@ def test_a_variable_from_the_command_line_has_a_type(ws, given, value):
     assert repr(ws.rows("a")) == repr([(value,)])
 
 
-def test_postgres_divides_integers_as_postgres_does(ws):
-    columns = "-7 / 2 a, 7.0 / 2 b, 7::float8 / 2 c, 2 * 9 / 2 / 2 d, sum(amount) / 4 e"
-    ws.sql(a=f"-- @dialect postgres\nSELECT {columns} FROM orders")
+def test_other_dialects_divide_a_sum_of_integers_to_an_integer(ws):
+    ws.sql(a="-- @dialect trino\nSELECT sum(x) / 4 AS n FROM (VALUES (CAST(10 AS BIGINT)), (20)) AS t(x)")
     ws.build()
-    assert ws.rows("a") == [(-3, 3.5, 3.5, 4, 7.5)]
+    assert ws.rows("a") == [(7,)]

@@ -337,3 +337,18 @@ def test_the_cursor_moves_on_in_a_database_that_is_never_idle(ws, pg, postgres):
     ws.build("s")
     assert "on 41 new rows" in ws.project.plan("below", target_only=True).steps[0].reason
     assert ids(ws) == list(range(50))
+
+
+def test_translated_sql_divides_as_postgres_does(ws, pg):
+    pg("CREATE TABLE s AS SELECT n::int2 AS h, n AS i, n::int8 AS b, n * 0.5 AS d FROM generate_series(1, 5) AS n")
+    queries = [
+        "SELECT -7 / 2 a, 7.0 / 2 b, 7::float8 / 2 c, 2 * 9 / 2 / 2 d, interval '1 day' / 2 e",
+        "SELECT sum(h) / 4 h, sum(i) / 4 i, sum(b) / 4 b, sum(d) / 4 d, sum(DISTINCT i) / count(*) + 1 e FROM s",
+        "SELECT sum / 4 a, n / 4 b FROM (SELECT sum(b), sum(i) FILTER (WHERE i > 1) AS n FROM s) AS totals",
+        "SELECT sum(sum(i)) OVER () / 4 a, sum(i) FILTER (WHERE i = 3) OVER () / 2 b FROM s GROUP BY i",
+        "SELECT y / 10 a FROM (SELECT extract(year FROM date '2025-01-01' + i) AS y FROM s GROUP BY 1) AS years",
+    ]
+    declare(ws, 'table = "s"')
+    ws.sql(**{f"q{at}": f"-- @dialect postgres\n{query}" for at, query in enumerate(queries)})
+    ws.build()
+    assert [ws.rows(f"q{at}") for at in range(len(queries))] == [pg(query).fetchall() for query in queries]

@@ -12,6 +12,7 @@ from sqlglot.errors import ParseError, SqlglotError
 from headwater.errors import HeadwaterError, did_you_mean
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # what it warns of is raised below
+_POSTGRES = ("postgres", "materialize", "risingwave")
 
 
 def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
@@ -29,6 +30,8 @@ def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
             if command := tree.find(exp.Command):
                 raise HeadwaterError(f"cannot translate this {command.name.upper()} statement from {dialect}", hint)
             if not isinstance(tree, exp.Semicolon):
+                if dialect.lower() in _POSTGRES:
+                    _keep_postgres_numerics(tree)
                 _keep_integer_division(tree)
                 texts.append(tree.sql("duckdb", comments=False, unsupported_level=ErrorLevel.RAISE))
     except ParseError as error:
@@ -44,13 +47,37 @@ def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
 
 
 def _keep_integer_division(tree: Any) -> None:
-    """7 / 2 is 3 in PostgreSQL and its kin, and sqlglot leaves it to be 3.5. DuckDB's `//` truncates only integers.
-
-    PostgreSQL's sum(bigint) and extract() give numerics where DuckDB's give integers, so those keep their fraction.
-    """
+    """7 / 2 is 3 in PostgreSQL and its kin, and sqlglot leaves it to be 3.5. DuckDB's `//` truncates only integers."""
     for node in reversed(list(tree.find_all(exp.Div))):
-        if node.args.get("typed") and not node.find(exp.Sum, exp.Extract):
+        if node.args.get("typed") and not isinstance(node.this.unnest(), exp.Interval):
             node.replace(exp.IntDiv(this=node.this, expression=node.expression))
+
+
+def _keep_postgres_numerics(tree: Any) -> None:
+    """In PostgreSQL sum(bigint) and extract() are numerics, and sum(integer) is not. A later division turns on that."""
+    for item in [item for select in tree.find_all(exp.Select) for item in select.expressions]:
+        if not item.alias_or_name and item.find(exp.Sum, exp.Extract):  # or it would be named after all that follows
+            item.replace(exp.alias_(item.copy(), item.key if isinstance(item, exp.Sum | exp.Extract) else item.sql()))
+    for node in reversed(list(tree.find_all(exp.Sum, exp.Extract, bfs=False))):
+        if isinstance(node, exp.Extract):
+            node.replace(_retyped(node.copy(), "BIGINT", _null("DECIMAL(18, 0)")))
+            continue
+        while isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this":
+            node = node.parent
+        term = node.copy()  # only its type counts
+        total = term if isinstance(term, exp.Sum) else term.this.find(exp.Sum)
+        term = exp.Max(this=total.this) if total is term else total.replace(exp.Max(this=total.this)).root()
+        kind = _retyped(exp.Add(this=term, expression=_null("INTEGER")), "BIGINT", _null("DECIMAL(38, 0)"))
+        node.replace(_retyped(node.copy(), "INT128", _retyped(kind, "INTEGER", _null("BIGINT"))))
+
+
+def _null(kind: str) -> Any:
+    return exp.cast(exp.Null(), kind, dialect="duckdb")
+
+
+def _retyped(value: Any, old: str, like: Any) -> Any:
+    """`value`, cast to the type of `like` if its own is `old`."""
+    return exp.Anonymous(this="replace_type", expressions=[value, _null(old), like])
 
 
 def as_plain_select(sql: str) -> str:
