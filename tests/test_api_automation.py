@@ -90,6 +90,34 @@ def test_a_contributor_cannot_change_a_url(site):
     ws.remove("flows/posting.toml")
 
 
+def test_only_an_owner_sees_a_secret_that_is_written_in_a_flow(site):
+    ws, http, contributor = site
+    text = """\
+[steps.command]
+run = ["true", "--token=hush"]
+[steps.hook]
+if = "false"
+http = "https://me:hush@hooks.invalid/hush?key=hush"
+[steps.post]
+if = "false"
+http = { url = "https://hooks.invalid?hush", headers = { Authorization = "hush" }, body = { token = "hush" } }
+"""
+    file = ws.write("flows/secret.toml", text)
+    answers = [http.post("/flows/secret/run", headers=contributor)]
+    eventually(lambda: http.get("/flows/secret").json()["last_run"]["status"] == "SUCCESS")
+    answers += [http.get(path, headers=contributor) for path in ("/flows", "/flows/secret")]
+    body = {key: answers[-1].json()[key] for key in ("definition", "digest")}
+    assert body["definition"]["steps"]["hook"]["http"] == "https://hooks.invalid/***"
+    body["definition"]["steps"]["nap"] = {"wait": "1s"}
+    answers.append(http.put("/flows/secret", json=body, headers=contributor))
+    assert file.read_text() == text + '\n[steps.nap]\nwait = "1s"\n'
+    ws.write("flows/secret.toml", '[step.typo]\nhttp = "https://hooks.invalid/hush"\n[steps.a]\nrun = "curl hush"')
+    answers.append(http.get("/flows/secret", headers=contributor))
+    assert [(each.status_code, "hush" in each.text) for each in answers] == [(200, False)] * 5
+    assert "hush" in http.get("/flows/secret").text
+    ws.remove("flows/secret.toml")
+
+
 def test_a_contributor_cannot_write_the_rows_over_which_a_command_loops(site):
     ws, http, contributor = site
     ws.write("flows/looping.toml", '[steps.each]\nrun = ["echo", "{answer}"]\nfor_each = "FROM said"\n')

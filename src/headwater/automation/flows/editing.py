@@ -19,6 +19,7 @@ from headwater.project.view import View
 from headwater.scan import scan_query
 
 _NAME = re.compile(r"\w[\w .-]{0,59}(/\w[\w .-]{0,59}){0,5}")
+_HIDDEN = "***"
 
 
 class FlowEdit:
@@ -42,6 +43,11 @@ class FlowEdit:
 
     def change(self, definition: Mapping[str, Any]) -> list[str]:
         """Make the document say this, and refuse a flow that could not run. Answers why it takes an owner to save."""
+        before = steps if isinstance(steps := self._before.get("steps"), dict) else {}
+        if isinstance(given := definition.get("steps"), dict):  # a step that comes back concealed is left as it is
+            known = _plain(before)
+            kept = {name: known[name] for name, step in concealed(known).items() if given.get(name) == step}
+            definition = {**definition, "steps": given | kept}
         try:
             _merge(self.file.document, definition, 0)
             text = tomlkit.dumps(self.file.document)
@@ -50,7 +56,6 @@ class FlowEdit:
         if len(text.encode()) > MAX_BYTES:
             raise Refusal(f"a flow's file may have up to {MAX_BYTES // 10**6} MB", "split it into several")
         self._flow = Flow(self._name, text)
-        before = steps if isinstance(steps := self._before.get("steps"), dict) else {}
         return [
             f"the step `{name}` {power}"
             for name, written in read_toml(text)["steps"].items()
@@ -61,6 +66,33 @@ class FlowEdit:
     def save(self) -> None:
         check(self._view, self._flow, allow_external=True)
         self.file.save()
+
+
+def concealed(steps: Any) -> Any:
+    """A flow's steps, without what may hold a secret that was written out: all of a URL but its host, headers, a body,
+    a key, and a command's arguments. They may be malformed.
+    """
+
+    def url(text: Any) -> str:
+        host = re.match(r"(https?://)(?:[^/?#]*@)?([\w.:-]*)(?=[/?#]|$)", str(text))
+        return f"{host[1]}{host[2]}/{_HIDDEN}" if host else _HIDDEN
+
+    def call(table: Any) -> Any:
+        if not isinstance(table, dict):
+            return url(table)
+        hidden: dict[str, Any] = {key: _HIDDEN for key in ("body", "key", "headers") if key in table}
+        if isinstance(table.get("headers"), dict):
+            hidden["headers"] = dict.fromkeys(table["headers"], _HIDDEN)
+        return table | hidden | ({"url": url(table["url"])} if "url" in table else {})
+
+    def step(table: dict[str, Any]) -> dict[str, Any]:
+        hidden: dict[str, Any] = {key: call(table[key]) for key in ("http", "model") if key in table}
+        if command := table.get("run"):
+            hidden["run"] = command[:1] + [_HIDDEN] * len(command[1:]) if isinstance(command, list) else _HIDDEN
+        return table | hidden
+
+    tables = steps.items() if isinstance(steps, dict) else ()
+    return {name: step(table) for name, table in tables if isinstance(table, dict)}
 
 
 def _powers(view: View, step: Step, written: Any) -> Iterator[str]:

@@ -8,10 +8,11 @@ from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import Response
 
 from headwater.automation.flows import Flows, definition
-from headwater.automation.flows.editing import FlowEdit
+from headwater.automation.flows.editing import FlowEdit, concealed
 from headwater.server.answers import Body, Name, answer
 from headwater.server.rights import Contributor, Here, Reader, demand
 from headwater.server.site import Site
+from headwater.store.tokens import Token
 
 router = APIRouter(tags=["flows"])
 
@@ -32,10 +33,24 @@ def _must_exist(site: Site, name: str, branch: str | None = None) -> None:
         raise HTTPException(404, f"there is no flow `{name}`")
 
 
+def _shown(facts: dict[str, Any], caller: Token) -> dict[str, Any]:
+    """A flow's file may hold a secret, as a webhook's URL is one. So only an owner sees all of it."""
+    if caller.role == "owner":
+        return facts
+    shown = facts | {"text": None, "steps": concealed(facts["steps"])}
+    if facts["last_run"]:
+        shown["last_run"] = facts["last_run"] | {"text": None}
+    if "definition" in facts:
+        known = {key: value for key, value in facts["definition"].items() if key in definition.Definition.model_fields}
+        shown["definition"] = known | {"steps": concealed(known.get("steps"))}
+    return shown
+
+
 @router.get("/flows")
 def list_flows(site: Here, caller: Reader) -> Response:
     """Each flow with its last run and its errors, and the notifications that a step may name."""
-    return answer({"flows": Flows(site.project).list(), "notifications": list(site.settings().notifications)})
+    flows = [_shown(each, caller) for each in Flows(site.project).list()]
+    return answer({"flows": flows, "notifications": list(site.settings().notifications)})
 
 
 @router.get("/flows/{name:path}")
@@ -43,7 +58,8 @@ def get_flow(name: str, site: Here, caller: Reader) -> Response:
     """With the `definition` and `digest` that saving takes."""
     _must_exist(site, name)
     edit = FlowEdit(site.project.view(), name)
-    return answer(Flows(site.project).describe(name) | {"definition": edit.definition, "digest": edit.file.digest})
+    facts = Flows(site.project).describe(name) | {"definition": edit.definition, "digest": edit.file.digest}
+    return answer(_shown(facts, caller))
 
 
 @router.put("/flows/{name:path}")
@@ -75,4 +91,5 @@ def run_flow(name: str, site: Here, caller: Contributor, body: Starting | None =
     if body.allow_external:
         demand(caller, "owner")
     _must_exist(site, name, body.branch)
-    return answer(site.jobs.start("flow", name, **body.model_dump(), started_by=caller.name))
+    run = site.jobs.start("flow", name, **body.model_dump(), started_by=caller.name)
+    return answer(run if caller.role == "owner" else run | {"text": None})
