@@ -127,3 +127,20 @@ def test_a_cursor_sync_that_gained_rows_drives_an_append(tmp_path):
     assert version(ws).parent == before.id
     assert "incremental on 1 new row of `t`" in reasons["doubled"]
     assert ws.rows("doubled") == [(2,), (4,), (6,)]
+
+
+def test_a_version_records_only_the_files_that_it_gained_and_knows_them_all(tmp_path):
+    ws = start(tmp_path, {})
+    for day in range(5):
+        put(ws, f"day{day}.csv", f"a\n{day}\n")
+        ws.build()
+    with closing(sqlite3.connect(ws.root / ".headwater/catalog.db")) as catalog:
+        assert "".join(catalog.iterdump()).count('"data/day1.csv":') == 1
+    ws.project.gc(retention=0)
+    assert list(version(ws).recipe["files"]) == [f"data/day{day}.csv" for day in range(5)]
+    ws.project.rollback("t")
+    ws.project.rollback("t", release=True)
+    put(ws, "day1.csv", "a\n10\n")
+    assert ws.plan()["t"] == "data/day4.csv appeared, data/day1.csv changed"
+    ws.build()
+    assert ws.rows("t") == [(0,), (10,), (2,), (3,), (4,)]

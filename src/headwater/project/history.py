@@ -35,8 +35,10 @@ def history(view: View, name: str) -> list[Entry]:
     """Newest first."""
     store, entries = view.store, []
     with_pointer = store.branches.pointers(view.key, [name]).get(name)
-    for move in reversed(store.branches.moves(view.key, name)):
-        if move.version and (version := store.versions.get(move.version)):
+    moves = store.branches.moves(view.key, name)
+    versions = store.versions.outlines([move.version for move in moves if move.version])
+    for move in reversed(moves):
+        if version := versions.get(move.version or 0):
             branch = view.trunk if move.branch == TRUNK else move.branch
             stored = not version.collected and store.files.is_whole(version)
             entries.append(Entry(version, move.at, branch, move.cause, move.build or version.build, stored))

@@ -20,7 +20,7 @@ MIGRATIONS = [
         id INTEGER PRIMARY KEY AUTOINCREMENT, dataset TEXT NOT NULL, kind TEXT NOT NULL, digest TEXT NOT NULL,
         fingerprint TEXT NOT NULL, slot INTEGER NOT NULL, code TEXT NOT NULL, rows INTEGER, created REAL NOT NULL,
         seconds REAL NOT NULL, build INTEGER, git_commit TEXT, parent INTEGER, collected INTEGER NOT NULL DEFAULT 0,
-        checked TEXT NOT NULL, inputs TEXT NOT NULL, body TEXT NOT NULL
+        gained TEXT, checked TEXT NOT NULL, inputs TEXT NOT NULL, body TEXT NOT NULL
     );
     CREATE INDEX versions_by_fingerprint ON versions (fingerprint);
     CREATE TABLE branches (name TEXT PRIMARY KEY, created REAL NOT NULL) WITHOUT ROWID;

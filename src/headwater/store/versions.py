@@ -65,10 +65,19 @@ class Version:
         return sum(file["bytes"] for file in self.files)
 
 
-FIELDS = (
+_OUTLINE = (
     "v.id, v.dataset, v.kind, v.digest, v.fingerprint, v.slot, v.rows, v.created, v.seconds, v.build, v.git_commit,"
     " v.parent, v.collected, '[' || v.checked || ',' || v.inputs || ',' || v.body || ']'"
 )
+# Where a recipe has all the files of its parent's and more, only those `gained` are stored. Otherwise a source that
+# gains a file at a time would make the catalog grow with the square of their number.
+FIELDS = f"""{_OUTLINE}, CASE WHEN v.gained IS NOT NULL THEN (
+    WITH RECURSIVE line(files, rest) AS (
+        SELECT v.gained, v.parent UNION ALL
+        SELECT coalesce(p.gained, json_extract(p.body, '$[3].files')), iif(p.gained IS NULL, NULL, p.parent)
+        FROM line JOIN versions p ON p.id = line.rest
+    ) SELECT '[' || group_concat(files) || ']' FROM line
+) END"""
 _MARKS = 500  # a check that reads another dataset leaves a mark for each version of that, so the oldest go
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -79,8 +88,10 @@ def logic(code: str, variables: dict[str, str]) -> str:
 
 
 def from_row(row: Sequence[Any]) -> Version:
-    id, dataset, kind, digest, fingerprint, slot, rows, created, seconds, build, commit, parent, collected, text = row
-    checked, inputs, (columns, files, details, recipe) = json.loads(text)
+    id, dataset, kind, digest, fingerprint, slot, rows, created, seconds, build, commit, parent, collected = row[:13]
+    checked, inputs, (columns, files, details, recipe) = json.loads(row[13])
+    if gains := row[14]:
+        recipe["files"] = dict(sorted(entry for gained in json.loads(gains) for entry in gained.items()))
     return Version(
         *(dataset, kind, digest, rows, columns, files, details, recipe, fingerprint, slot, inputs, checked),
         *(created, seconds, build, commit, parent, bool(collected), id),
@@ -97,6 +108,11 @@ class Versions:
 
     def get(self, id: int) -> Version | None:
         return next(iter(self.where("id = ?", [id])), None)
+
+    def outlines(self, ids: Sequence[int]) -> dict[int, Version]:
+        """For a listing: the `files` of their recipes may be left out, as those take long to gather."""
+        query = f"SELECT {_OUTLINE}, NULL FROM versions v WHERE id IN (SELECT value FROM json_each(?))"
+        return {row[0]: from_row(row) for row in self._catalog.rows(query, [_encode(ids)])}
 
     def built_with(self, fingerprint: str) -> list[Version]:
         """Newest first."""
@@ -164,19 +180,22 @@ class Versions:
     def add(self, version: Version) -> None:
         if version.sources is not None:
             version.inputs = {name: source.id for name, source in version.sources.items()}
-        body = _encode([version.columns, version.files, version.details, version.recipe])
+        recipe, gained = version.recipe, self._gained(version)
+        body = _encode([version.columns, version.files, version.details, recipe | {"files": {}} if gained else recipe])
         version.id = self._catalog.value(
             "INSERT INTO versions (dataset, kind, digest, fingerprint, slot, code, rows, created, seconds, build,"
-            " git_commit, parent, checked, inputs, body) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) RETURNING id",
+            " git_commit, parent, gained, checked, inputs, body) VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?) RETURNING id",
             [
                 *(version.dataset, version.kind, version.digest, version.fingerprint, version.slot),
-                *(
-                    logic(version.recipe["code"], version.recipe["variables"]),
-                    version.rows,
-                    version.created,
-                    version.seconds,
-                    version.build,
-                ),
-                *(version.commit, version.parent, _encode(version.checked), _encode(version.inputs), body),
+                *(logic(recipe["code"], recipe["variables"]), version.rows, version.created, version.seconds),
+                *(version.build, version.commit, version.parent, gained),
+                *(_encode(version.checked), _encode(version.inputs), body),
             ],
         )
+
+    def _gained(self, version: Version) -> str | None:
+        files = version.recipe["files"]
+        parent = self.get(version.parent) if version.parent and files else None
+        if not parent or not (before := parent.recipe["files"]).items() < files.items():
+            return None
+        return _encode({name: digest for name, digest in files.items() if name not in before})
