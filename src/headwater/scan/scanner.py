@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from headwater.scan.sql.syntax import Parser
 
 MAX_FILE_BYTES = 5_000_000
-_BATCH = 250  # files parsed in one call: their trees are large, so not all at once
 
 
 class Scan(NamedTuple):
@@ -62,9 +61,8 @@ class _Files:
                 self.sql[file] = cache.get(key)
                 if self.sql[file] is None:
                     unparsed.append((file, key, content))
-        for start in range(0, len(unparsed), _BATCH):
-            batch = unparsed[start : start + _BATCH]
-            for (file, key, _), facts in zip(batch, self._parse([content for _, _, content in batch]), strict=True):
+        if unparsed:
+            for (file, key, _), facts in zip(unparsed, self._parse([each[2] for each in unparsed]), strict=True):
                 self.sql[file] = facts
                 cache.put(key, facts)
         cache.save()
@@ -79,10 +77,10 @@ class _Files:
         from headwater.scan.sql.script import read_file
 
         texts = [content.decode("utf-8-sig", "replace").replace("\r\n", "\n") for content in contents]
-        self.parser.prepare(texts if self.dialect == "duckdb" else ())
+        parsed = self.parser.ahead(texts) if self.dialect == "duckdb" else texts
         return [
             _unreadable(content, text) or read_file(text, self.dialect, self.parser)
-            for content, text in zip(contents, texts, strict=True)
+            for content, text in zip(contents, parsed, strict=True)
         ]
 
     def _stamp(self) -> str:
@@ -90,6 +88,7 @@ class _Files:
         here = os.path.dirname(__file__)
         folders = (here, os.path.join(here, "sql"), os.path.join(here, "python"))
         newest = max(each.stat().st_mtime_ns for folder in folders for each in os.scandir(folder) if each.is_file())
+        newest = max(newest, os.stat(os.path.join(os.path.dirname(here), "declarations.py")).st_mtime_ns)
         parsers = [self.libraries.versions.get(name) for name in ("duckdb", "sqlglot")]
         return f"{headwater.__version__} {newest} {parsers} {sys.version_info[:2]}"
 

@@ -147,7 +147,8 @@ class _Finder:
                 if "column_names" in node:
                     _name(node["column_names"], sight)
                     continue
-                kind = node.get("class")
+                if (kind := node.get("class")) == "CONSTANT":
+                    continue
                 if kind == "SUBQUERY":
                     self.query(node["subquery"]["node"], _Demand(node["subquery_type"] != "EXISTS"), sight, named)
                     stack.append(node.get("child"))

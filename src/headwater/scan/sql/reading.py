@@ -27,6 +27,7 @@ _SESSION = {
     *("current_catalog", "current_connection_id", "current_database", "current_query", "current_query_id"),
     *("current_setting", "current_transaction_id", "currval", "getenv", "nextval", "setval", "txid_current"),
 }
+_VOLATILE = {*_CLOCK, *_RANDOM, *_SESSION, "age"}
 _NAMING_READERS = {
     *("glob", "parquet_bloom_probe", "parquet_file_metadata", "parquet_full_metadata", "parquet_kv_metadata"),
     *("parquet_metadata", "parquet_page_index", "parquet_schema", "read_blob", "read_text", "sniff_csv"),
@@ -44,9 +45,8 @@ _BEFORE_A_TABLE = {"from", "join", ",", "(", "lateral", "using", "pivot", "unpiv
 def volatility(tokens: Sequence[Token]) -> str | None:
     """Why this SQL can give other rows on the same inputs."""
     for index, token in enumerate(tokens):
-        if not token.is_name:
+        if (word := token.word.strip('"')) not in _VOLATILE or not token.is_name:
             continue
-        word = token.word.strip('"')
         if index + 1 < len(tokens) and tokens[index + 1].text == "(":
             if word in _CLOCK or (word == "age" and len(lexer.split(tokens, index + 2)) < 2):
                 return f"reads the clock with {word}()"
@@ -131,9 +131,13 @@ class Reader:
 
     def _line_of(self, name: str, tokens: Sequence[Token]) -> int | None:
         """The line of the first mention of `name` that looks like a table."""
-        mentions = [index for index, token in enumerate(tokens) if name in token.text]
-        likely = [index for index in mentions if tokens[index - 1].word in ("from", "join", ".")]
-        return self.line(tokens[(likely or mentions or [0])[0]])
+        first = None
+        for index, token in enumerate(tokens):
+            if name in token.text:
+                if tokens[index - 1].word in ("from", "join", "."):
+                    return self.line(token)
+                first = first or token
+        return self.line(first or tokens[0])
 
     def _find_tables(
         self,
@@ -153,8 +157,8 @@ class Reader:
             kind = node.get("type")
             if "function_name" in node:
                 self.functions.add(node["function_name"])
-                constants = [each["expression"] for each in node.get("arguments", ())]
-                for text in (text for each in constants for text in _texts(each, names=False) or ()):
+                given = () if node.get("is_operator") else node.get("arguments", ())
+                for text in (text for each in given for text in _texts(each["expression"], names=False) or ()):
                     if _NAME.fullmatch(text) and fold(text) not in local:
                         reads.setdefault("strings", {}).setdefault(fold(node["function_name"]), []).append(text)
             if kind == "BASE_TABLE":
@@ -182,9 +186,9 @@ class Reader:
                         for text in texts:
                             add(name_parts(text), local)
                 elif function not in READERS and function not in _PURE:
-                    given = [text for argument in arguments for text in _texts(argument, names=True) or ()]
+                    named = [text for argument in arguments for text in _texts(argument, names=True) or ()]
                     names = reads.setdefault("table_functions", {}).setdefault(function, [])
-                    names += [".".join(name_parts(text)) for text in given if fold(text) not in local]
+                    names += [".".join(name_parts(text)) for text in named if fold(text) not in local]
             elif kind == "SHOW_REF" and "query" not in node:
                 raise HeadwaterError("SHOW is no query", "`headwater ls` lists datasets", line=self.line(tokens[0]))
             if "sample" in node and not node["sample"].get("repeatable"):

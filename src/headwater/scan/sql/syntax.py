@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import _duckdb as duckdb  # the engine alone: the package around it would add a quarter to a plan
@@ -19,6 +21,7 @@ Node = dict[str, Any]
 
 _POSITIONS = re.compile(r'"query_location(?:_length)?":\d+,?')
 _TYPE_NAMES = re.compile(r'"type_name":"\w+","qualified_name":\{"path":\["\w+"\]')
+_BATCH_CHARACTERS = 30_000  # parsed in one call: trees are large, so not all at once
 _JSON_DEPTH = 5000  # DuckDB allows 1,000 levels of expression, and each is up to four levels of JSON
 
 
@@ -67,22 +70,27 @@ def mixes_rows(node: Node, aggregates: frozenset[str]) -> bool:
 
 
 def scoped(root: Node, names: frozenset[str] = frozenset()) -> Iterator[tuple[Node, frozenset[str]]]:
-    """Each node, with the names of the common table expressions that it can see."""
-    stack: list[tuple[Any, frozenset[str]]] = [(root, names)]
-    while stack:
-        node, names = stack.pop()
-        if type(node) is list:
-            stack += [(item, names) for item in node if type(item) in (dict, list)]
-            continue
-        if with_clause := node.get("cte_map"):
-            for entry in with_clause["map"]:  # each sees those before it, and not itself
-                stack.append((entry["value"], names))
-                names |= {fold(entry["key"])}
-        yield node, names
-        for key, child in node.items():
-            if type(child) in (dict, list) and key not in ("cte_map", "qualified_name", "column_names", "literal"):
-                recurs = key == "right" and "cte_name" in node  # the anchor of a recursive one does not see it
-                stack.append((child, names | {fold(node["cte_name"])} if recurs else names))
+    """Each node but a column or a constant, with the names of the common table expressions that it can see."""
+    scopes: list[tuple[list[Any], frozenset[str]]] = [([root], names)]
+    for stack, names in scopes:
+        while stack:
+            node = stack.pop()
+            if type(node) is list:
+                stack += node
+            elif type(node) is not dict or node.get("class") in ("COLUMN_REF", "CONSTANT"):
+                continue
+            elif with_clause := node.get("cte_map"):
+                seen = names
+                for entry in with_clause["map"]:  # each sees those before it, and not itself
+                    scopes.append(([entry["value"]], seen))
+                    seen |= {fold(entry["key"])}
+                scopes.append(([node | {"cte_map": None}], seen))
+            else:
+                yield node, names
+                if "cte_name" in node and "right" in node:  # the anchor of a recursive one does not see it
+                    scopes.append(([node["right"]], names | {fold(node["cte_name"])}))
+                    node = node | {"right": None}
+                stack += node.values()
 
 
 class Parser:
@@ -90,10 +98,28 @@ class Parser:
         self._connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
         self._ready: dict[str, str] = {}
 
-    def prepare(self, texts: Iterable[str]) -> None:
+    def ahead(self, texts: Iterable[str]) -> Iterator[str]:
+        """Each text, once `parse` has its tree at hand. DuckDB parses the next batch while Python walks this one."""
+        batches: list[list[str]] = [[]]
+        size = 0
+        for text in texts:
+            if size > _BATCH_CHARACTERS:
+                batches.append([])
+                size = 0
+            batches[-1].append(text)
+            size += len(text)
+        self._prepare(batches[0], self._connection)
+        for batch, following in pairwise(batches):
+            parsing = threading.Thread(target=self._prepare, args=[following, self._connection.cursor()])
+            parsing.start()
+            yield from batch
+            parsing.join()
+        yield from batches[-1]
+
+    def _prepare(self, texts: list[str], cursor: duckdb.DuckDBPyConnection) -> None:
         """Parse many texts in one call, which costs a third of one call each."""
         if wanted := [text for text in texts if "\0" not in text]:
-            rows = self._connection.execute(
+            rows = cursor.execute(
                 "SELECT json_serialize_sql(unnest([" + ", ".join(map(literal, wanted)) + "]),"
                 " skip_null := true, skip_empty := true, skip_default := true)"
             ).fetchall()
@@ -104,7 +130,7 @@ class Parser:
         if "\0" in sql:
             raise HeadwaterError("the text holds a NUL character", "save the file as UTF-8")
         if sql not in self._ready:
-            self.prepare([sql])
+            self._prepare([sql], self._connection)
         text = self._ready.pop(sql)
         try:
             answer = json.loads(text)

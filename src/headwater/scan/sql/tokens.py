@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import _duckdb as duckdb  # the engine alone: the package around it would add a quarter to a plan
 
 from headwater.quoting import fold
 
-_KINDS = {
-    duckdb.token_type.keyword: "keyword",
-    duckdb.token_type.identifier: "name",
-    duckdb.token_type.string_const: "string",
-    duckdb.token_type.numeric_const: "number",
-    duckdb.token_type.operator: "operator",
-    duckdb.token_type.comment: "comment",
+_KINDS = {  # by identity, as an enum's own hash is a call in Python
+    id(duckdb.token_type.keyword): "keyword",
+    id(duckdb.token_type.identifier): "name",
+    id(duckdb.token_type.string_const): "string",
+    id(duckdb.token_type.numeric_const): "number",
+    id(duckdb.token_type.operator): "operator",
+    id(duckdb.token_type.comment): "comment",
 }
 
 # Words whose case cannot show in a result. DuckDB also calls `name` and `value` keywords, and theirs can.
@@ -45,16 +46,17 @@ class Token(NamedTuple):
 
 
 def tokenize(sql: str) -> list[Token]:
-    marks = duckdb.tokenize(sql)  # positions in bytes
-    data = sql.encode()
-    ends = [start for start, _ in marks[1:]] + [len(data)]
-    tokens, position = [], len(data[: marks[0][0]].decode()) if marks else 0
-    for (start, kind), end in zip(marks, ends, strict=False):
-        spaced = data[start:end].decode()
-        if text := spaced.rstrip():
-            tokens.append(Token(_KINDS[kind], text, fold(text), position, position + len(text)))
-        position += len(spaced)
-    return tokens
+    marks = duckdb.tokenize(sql)
+    starts = [start for start, _ in marks]
+    if not sql.isascii():  # DuckDB counts bytes
+        data = sql.encode()
+        starts = list(accumulate(len(data[start:end].decode()) for start, end in pairwise([0, *starts])))
+    words, new = fold(sql), tuple.__new__  # which skips the named tuple's constructor, a third of the work
+    return [
+        new(Token, (_KINDS[id(kind)], text, words[start : (end := start + len(text))], start, end))
+        for (_, kind), start, following in zip(marks, starts, [*starts[1:], None], strict=False)
+        if (text := sql[start:following].rstrip())
+    ]
 
 
 def statements(tokens: Sequence[Token]) -> Iterator[list[Token]]:
