@@ -223,3 +223,11 @@ def test_odd_arguments_for_a_real_dataset_are_no_server_error(site):
                 assert http.get(path, params={name: value}).status_code < 500, (path, name, value)
     for text in ['{"sql": "\\ud800"}', '{"sql": "SELECT 1 AS a, 2 AS a"}', "[" * 100_000, '{"sql": NaN}']:
         assert http.post("/query", content=text, headers={"Content-Type": "application/json"}).status_code in (400, 422)
+
+
+def test_what_the_page_polls_shows_a_build_at_once(site):
+    ws, http = site
+    for _ in range(3):
+        batch = ws.project.build("n", force=True)
+        assert ok(http.get("/graph/activity"))["n"] == [batch.builds[0].id, "SUCCESS"]
+        assert ok(http.get("/orchestration/batches"))[0]["group_id"] == batch.group_id

@@ -12,6 +12,7 @@ from headwater import clock, config
 from headwater.errors import Refusal
 from headwater.project import Project
 from headwater.server.jobs import Jobs
+from headwater.server.polls import Polls
 from headwater.server.surveys import Surveys
 from headwater.store.tokens import Token, hashed, new_secret
 
@@ -20,7 +21,7 @@ class Site:
     def __init__(self, project: Project, hosts: Sequence[str] = ()) -> None:
         self.project = project
         self.hosts = {"localhost", "127.0.0.1", "::1", *(host.lower() for host in hosts)}
-        self.jobs, self.surveys = Jobs(project), Surveys(project)
+        self.jobs, self.surveys, self.polls = Jobs(project), Surveys(project), Polls(project.store.catalog)
         self.starters_secret = new_secret()  # an owner's, stored nowhere, and so good for as long as this server runs
         self.tasks: dict[str, dict[str, Any]] = {}
         self._starter = Token(_user(), "owner", clock.now())

@@ -80,9 +80,13 @@ def graph(site: Here, caller: Anyone, branch: Branch = None) -> Response:
 
 
 @router.get("/graph/activity")
-def activity(site: Here, caller: Anyone, branch: Branch = None) -> Response:
+async def activity(site: Here, caller: Anyone, branch: Branch = None) -> Response:
     """For each dataset built lately, the id and status of its last build. Cheap enough to ask for twice a second."""
-    return answer(site.project.store.builds.latest(branch or site.surveys.get(None).view.branch))
+
+    def render() -> bytes:
+        return site.project.store.builds.latest(branch or site.surveys.get(None).view.branch)
+
+    return answer(await site.polls.shared(("activity", branch), render))
 
 
 @router.patch("/graph/layout")

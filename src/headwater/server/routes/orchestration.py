@@ -15,7 +15,7 @@ from headwater.errors import HeadwaterError, Refusal
 from headwater.graph import Direction
 from headwater.graph.lineage import Lineage
 from headwater.project import Batch
-from headwater.server.answers import Body, Branch, Count, Exact, Name, answer, shown
+from headwater.server.answers import Body, Branch, Count, Exact, Name, answer, encoded, shown
 from headwater.server.rights import Anyone, Contributor, Here, Reader
 from headwater.server.site import Site
 from headwater.store import Build
@@ -118,10 +118,14 @@ def cancel(id: str, site: Here, caller: Contributor) -> Response:
 
 
 @router.get("/orchestration/batches")
-def batches(site: Here, caller: Anyone, limit: Annotated[int, Query(ge=1, le=200)] = 30) -> Response:
+async def batches(site: Here, caller: Anyone, limit: Annotated[int, Query(ge=1, le=200)] = 30) -> Response:
     """The latest batches and flow runs, each with a count of its builds by status."""
-    found = site.project.store.builds.batches(limit)
-    return answer(found if caller else [each | {"started_by": None} for each in found])
+
+    def render() -> bytes:
+        found = site.project.store.builds.batches(limit)
+        return encoded(found if caller else [each | {"started_by": None} for each in found])
+
+    return answer(await site.polls.shared(("batches", limit, bool(caller)), render))
 
 
 @router.post("/orchestration/propagate")
