@@ -87,7 +87,7 @@ def _load(
             cursor, columnar.united(cursor, parts, options, earlier), options, first, write, evidence
         )
     elif kind in ("json", "jsonl"):
-        query, notes = records.read(unpacked, options, aside, evidence)
+        query, notes = records.read(cursor, unpacked, options, aside, evidence)
         query = query and dated(cursor, query, options, first, evidence)
         written = _write_typed(cursor, query, options, first, write, evidence) if query else None
     elif kind == "excel":

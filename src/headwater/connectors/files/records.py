@@ -7,8 +7,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import duckdb
+
 from headwater.config import Reading
 from headwater.connectors.files.evidence import Evidence, Unlike
+from headwater.connectors.files.plain_json import NotPlain, PlainJson
 from headwater.connectors.files.readings import NULL_WORDS
 from headwater.connectors.files.shapes import Number, Shape, as_json
 from headwater.connectors.files.text import Aside, Unpacked, as_utf8, undecodable
@@ -20,58 +23,108 @@ _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
 def read(
-    files: Sequence[Unpacked], options: Reading, aside: Aside, evidence: Evidence
+    cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], options: Reading, aside: Aside, evidence: Evidence
 ) -> tuple[str | None, dict[str, Any]]:
     """A query for the table, or None if there are no rows. The columns that `types` names are left as text."""
-    decoded = [(file, *as_utf8(file, options.encoding, aside)) for file in files]
-    nulls = set(options.nulls or ())
-    words = {"", *(NULL_WORDS if options.nulls is None else ())}
-    labels: dict[str, str] = {}
-    shapes: dict[str, Shape] = {}
+    decoded = [as_utf8(file, options.encoding, aside) for file in files]
+    files = [file._replace(path=path) for file, (path, _) in zip(files, decoded, strict=True)]
+    query: str | None
+    try:
+        query = _as_it_is(cursor, files, _Columns(options, evidence), aside)
+    except (NotPlain, StepError):  # reading it all finds the line to blame
+        query = _rewritten(files, _Columns(options, evidence), aside)
+    return query, {"encoding": ", ".join(dict.fromkeys(encoding for _, encoding in decoded))} if query else {}
 
-    def rows() -> Iterator[dict[str, Any]]:
-        for file, path, _ in decoded:
-            for record, line in _records(file._replace(path=path)):
-                row = {}
-                for name, value in record.items():
-                    if (key := fold(name)) in row:
-                        message = f"the keys `{labels[key]}` and `{name}` differ only in letter case"
-                        raise StepError(message, "rename one: column names ignore case", file.name, line)
-                    if key not in labels:
-                        labels[key], shapes[key] = name or f"column{len(labels) + 1}", Shape(words)
-                    row[key] = None if isinstance(value, str) and value in nulls else value
-                yield row
 
-    for row in rows():
-        for key, value in row.items():
-            shapes[key].add(value)
-    declared = set(map(fold, options.types))
-    if earlier := evidence.earlier.get("shapes"):
-        evidence.admit(labels.values(), [label for label, _ in earlier])
-        labels = {fold(label): label for label, _ in earlier}
-        shapes = {key: shapes.get(key, Shape(words)) for key in labels}
-        for label, state in earlier:
-            before, now = Shape().recall(state), shapes[fold(label)].recall(state, evidence.is_last)
-            for shape in (before, now):
-                shape.settle(fold(label) in declared)
-            if before.treatment() != now.treatment():
+class _Columns:
+    """The columns of the rows seen so far, by their folded names."""
+
+    def __init__(self, options: Reading, evidence: Evidence) -> None:
+        self._evidence, self.nulls = evidence, set(options.nulls or ())
+        self._words = {"", *(NULL_WORDS if options.nulls is None else ())}
+        self.declared = set(map(fold, options.types))
+        self.labels: dict[str, str] = {}
+        self.shapes: dict[str, Shape] = {}
+
+    def row(self, record: dict[str, Any], file: str, line: int) -> dict[str, Any]:
+        row = {}
+        for name, value in record.items():
+            if (key := fold(name)) in row:
+                message = f"the keys `{self.labels[key]}` and `{name}` differ only in letter case"
+                raise StepError(message, "rename one: column names ignore case", file, line)
+            if key not in self.labels:
+                self.labels[key], self.shapes[key] = name or f"column{len(self.labels) + 1}", Shape(self._words)
+            row[key] = None if isinstance(value, str) and value in self.nulls else value
+        return row
+
+    def add(self, record: dict[str, Any], file: str, line: int) -> None:
+        for key, value in self.row(record, file, line).items():
+            self.shapes[key].add(value)
+
+    def recall(self) -> None:
+        """Add what the earlier files have shown."""
+        if earlier := self._evidence.earlier.get("shapes"):
+            self._evidence.admit(self.labels.values(), [label for label, _ in earlier])
+            self.labels = {fold(label): label for label, _ in earlier}
+            self.shapes = {
+                fold(label): self.shapes.get(fold(label), Shape(self._words)).recall(state, self._evidence.is_last)
+                for label, state in earlier
+            }
+
+    def settle(self) -> dict[str, str]:
+        """Each column's type."""
+        types = {key: shape.settle(key in self.declared) for key, shape in self.shapes.items()}
+        for label, state in self._evidence.earlier.get("shapes", ()):
+            (before := Shape().recall(state)).settle(fold(label) in self.declared)
+            if before.treatment() != self.shapes[fold(label)].treatment():
                 raise Unlike(f"the column `{label}` holds another kind of value")
-    if not shapes:
-        return None, {}
-    evidence.found["shapes"] = [[labels[key], shape.state()] for key, shape in shapes.items()]
-    places = {key: f"c{at}" for at, key in enumerate(shapes)}
-    columns = ", ".join(f"{places[key]}: {literal(shape.settle(key in declared))}" for key, shape in shapes.items())
+        if types:
+            self._evidence.found["shapes"] = [[self.labels[key], shape.state()] for key, shape in self.shapes.items()]
+        return types
+
+
+def _as_it_is(cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], columns: _Columns, aside: Aside) -> str:
+    plain, spellings = PlainJson(cursor, [file.path for file in files]), set[str]()
+    for text in () if columns.nulls else plain.examples():
+        for record, line in _objects("", text, 1):
+            columns.add(record, "", line)
+            spellings.update(record)
+    if not spellings:
+        raise NotPlain
+    columns.recall()
+    as_text = (shape.plain_type() for key, shape in columns.shapes.items() if key in columns.declared)
+    if not spellings <= set(columns.labels.values()) or set(as_text) - {"VARCHAR", "BIGINT", "BOOLEAN"}:
+        raise NotPlain
+    table = plain.stage({columns.labels[key]: shape for key, shape in columns.shapes.items()}, aside(".parquet"))
+    items = []
+    for key, kind in columns.settle().items():
+        name = value = identifier(columns.labels[key])
+        if kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]"):
+            value = f"CASE WHEN NOT {columns.shapes[key].is_missing(name)} THEN {name} END"
+        items.append(f"CAST({value} AS {kind}) AS {name}")
+    return f"SELECT {', '.join(items)} FROM {table}"
+
+
+def _rewritten(files: Sequence[Unpacked], columns: _Columns, aside: Aside) -> str | None:
+    """Python reads every value, and writes it again in a form that DuckDB does not change."""
+    for file in files:
+        for record, line in _records(file):
+            columns.add(record, file.name, line)
+    columns.recall()
+    if not (types := columns.settle()):
+        return None
+    places = {key: f"c{at}" for at, key in enumerate(types)}
     longest = 1 << 24
     with open(path := aside(""), "w", encoding="ascii") as copy:
-        for row in rows():
-            text = json.dumps({places[key]: shapes[key].conform(value) for key, value in row.items()})
+        for row in (columns.row(record, file.name, line) for file in files for record, line in _records(file)):
+            text = json.dumps({places[key]: columns.shapes[key].conform(value) for key, value in row.items()})
             longest = max(longest, copy.write(text + "\n"))
-    query = (
-        f"SELECT {', '.join(f'{places[key]} AS {identifier(label)}' for key, label in labels.items())}"
-        f" FROM read_json({file_list([path])}, format = 'newline_delimited', records = true, columns = {{{columns}}},"
+    typed = ", ".join(f"{places[key]}: {literal(kind)}" for key, kind in types.items())
+    return (
+        f"SELECT {', '.join(f'{places[key]} AS {identifier(label)}' for key, label in columns.labels.items())}"
+        f" FROM read_json({file_list([path])}, format = 'newline_delimited', records = true, columns = {{{typed}}},"
         f" maximum_object_size = {longest + 8}, hive_partitioning = false)"
     )
-    return query, {"encoding": ", ".join(dict.fromkeys(encoding for *_, encoding in decoded))}
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

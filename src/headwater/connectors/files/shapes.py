@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from headwater.quoting import fold, identifier
+from headwater.quoting import fold, identifier, literal
 
 _MOST_FIELDS = 200  # an object with more keys than this is a map, whose keys are data
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?(Z|[-+]\d\d:\d\d)?)?", re.ASCII)
+_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
+_YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+MOMENT = re.compile(rf"{_YEAR}-\d\d-\d\d([T ]{_CLOCK}:[0-5]\d(?:\.\d{{1,6}})?(Z|[-+]{_CLOCK})?)?", re.ASCII)
 _LONG_FRACTION = re.compile(r"-?\d{1,20}\.\d{1,18}")
 _COMMON = {
     "BOOLEAN": {"truth"},
@@ -23,6 +25,7 @@ _COMMON = {
     "TIMESTAMP": {"date", "time"},
     "TIMESTAMPTZ": {"zoned time"},
 }
+_STRINGS = {"text", "missing", "date", "time", "zoned time"}
 
 
 class Number(str):
@@ -32,20 +35,20 @@ class Number(str):
 def _kind_of_number(text: str) -> str:
     if len(text) < 40 and text.lstrip("-").isdigit():
         size = abs(int(text))
-        return "whole" if size <= 2**53 else "big whole" if size < 2**63 else "text"
+        return "whole" if size <= 2**53 else "big whole" if size < 2**63 else "other number"
     plain = _LONG_FRACTION.fullmatch(text)
     if plain and len(text) < 16:
         return "fraction"
     if len(text.lower().partition("e")[2]) > 4:
-        return "text"
+        return "other number"
     double = float(text)
     if text == "NaN" or Decimal(text) in (Decimal(repr(double)), Decimal(f"{double:.17g}")):
         return "fraction" if plain else "other double"
-    return "long fraction" if plain else "text"
+    return "long fraction" if plain else "other number"
 
 
 def _kind_of_text(text: str) -> str:
-    if not (moment := _MOMENT.fullmatch(text)):
+    if not (moment := MOMENT.fullmatch(text)):
         return "text"
     try:
         datetime.fromisoformat(text)
@@ -65,11 +68,11 @@ def as_json(value: Any) -> str:
 class Shape:
     """`add` every value, then `settle` the type, then `conform` each value to it."""
 
-    def __init__(self, null_words: Container[str] = ()) -> None:
+    def __init__(self, null_words: Collection[str] = ()) -> None:
         self._null_words = null_words  # missing values, unless the column is text
         self._kinds: set[str] = set()
-        self._fields: dict[str, Shape] = {}
-        self._items: Shape | None = None
+        self.fields: dict[str, Shape] = {}
+        self.items: Shape | None = None
         self._type = "VARCHAR"
 
     def add(self, value: Any) -> None:
@@ -81,43 +84,66 @@ class Shape:
             self._kinds.add("truth")
         elif isinstance(value, list):
             self._kinds.add("list")
-            self._items = self._items or Shape()
+            self.items = self.items or Shape()
             for item in value:
-                self._items.add(item)
+                self.items.add(item)
         elif value is not None:
             self._kinds.add("object")
-            for key, item in value.items() if len(self._fields) <= _MOST_FIELDS else ():
-                (self._fields.get(key) or self._fields.setdefault(key, Shape())).add(item)
+            for key, item in value.items() if len(self.fields) <= _MOST_FIELDS else ():
+                (self.fields.get(key) or self.fields.setdefault(key, Shape())).add(item)
 
     def state(self) -> list[Any]:
-        fields = [[key, shape.state()] for key, shape in self._fields.items()]
-        return [sorted(self._kinds), fields, self._items and self._items.state()]
+        fields = [[key, shape.state()] for key, shape in self.fields.items()]
+        return [sorted(self._kinds), fields, self.items and self.items.state()]
 
     def recall(self, state: list[Any], first: bool = True) -> Shape:
         """Add the values that `state` stands for, as if they had come first, or last."""
         kinds, fields, items = state
         self._kinds.update(kinds)
-        known = {key: self._fields.get(key, Shape()).recall(inner, first) for key, inner in fields}
-        self._fields = known | self._fields if first else self._fields | known
+        known = {key: self.fields.get(key, Shape()).recall(inner, first) for key, inner in fields}
+        self.fields = known | self.fields if first else self.fields | known
         if items:
-            self._items = (self._items or Shape()).recall(items, first)
+            self.items = (self.items or Shape()).recall(items, first)
         return self
 
     def treatment(self) -> list[Any]:
         """Once settled: equal for two shapes that conform values alike."""
         if self._type == "VARCHAR":
             return [self._type, self._kinds.isdisjoint(("list", "object"))]
-        return [self._type, *(shape.treatment() for shape in (*self._fields.values(), self._items) if shape)]
+        return [self._type, *(shape.treatment() for shape in (*self.fields.values(), self.items) if shape)]
+
+    @property
+    def is_text(self) -> bool:
+        """No further string can change its type."""
+        return "text" in self._kinds
+
+    @property
+    def _is_struct(self) -> bool:
+        names = {fold(key) for key in self.fields if key and key.isprintable()}
+        return self._kinds == {"object"} and 0 < len(names) == len(self.fields) <= _MOST_FIELDS
+
+    def is_missing(self, text: str) -> str:
+        """The SQL condition that a text is a missing value."""
+        return f"{text} IN ({', '.join(map(literal, self._null_words))})" if self._null_words else f"{text} IS NULL"
+
+    def plain_type(self) -> str | None:
+        """The type as which DuckDB reads the values just as they are, dates still being text. None if there is none."""
+        if self._kinds == {"list"} and self.items:
+            return (item := self.items.plain_type()) and f"{item}[]"
+        if self._is_struct:
+            fields = {identifier(key): shape.plain_type() for key, shape in self.fields.items()}
+            return None if None in fields.values() else f"STRUCT({', '.join(f'{k} {t}' for k, t in fields.items())})"
+        kinds = {"VARCHAR": _STRINGS} | {kind: _COMMON[kind] for kind in ("BOOLEAN", "BIGINT", "DOUBLE")}
+        return next((kind for kind, holds in kinds.items() if self._kinds <= holds), None)
 
     def settle(self, as_text: bool = False) -> str:
-        names = {fold(key) for key in self._fields if key and key.isprintable()}
         kinds = self._kinds - {"missing"}
         if as_text or not kinds:
             self._type = "VARCHAR"
-        elif self._kinds == {"list"} and self._items:
-            self._type = f"{self._items.settle()}[]"
-        elif self._kinds == {"object"} and 0 < len(names) == len(self._fields) <= _MOST_FIELDS:
-            fields = (f"{identifier(key)} {shape.settle()}" for key, shape in self._fields.items())
+        elif self._kinds == {"list"} and self.items:
+            self._type = f"{self.items.settle()}[]"
+        elif self._is_struct:
+            fields = (f"{identifier(key)} {shape.settle()}" for key, shape in self.fields.items())
             self._type = f"STRUCT({', '.join(fields)})"
         else:
             self._type = next((kind for kind, holds in _COMMON.items() if kinds <= holds), "VARCHAR")
@@ -133,5 +159,5 @@ class Shape:
         if isinstance(value, str) and not isinstance(value, Number) and value in self._null_words:
             return None
         if isinstance(value, dict):
-            return {key: self._fields[key].conform(item) for key, item in value.items()}
-        return list(map(self._items.conform, value)) if self._items else value
+            return {key: self.fields[key].conform(item) for key, item in value.items()}
+        return list(map(self.items.conform, value)) if self.items else value
