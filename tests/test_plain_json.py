@@ -53,19 +53,22 @@ def lines(random, columns):
 
 
 def outcomes(session, files, options):
-    """Of the first file, and of the second as it is added to the first."""
-    evidence, columns = Evidence(), None
-    for file in files:
+    """Of the first file, and then of the second as a source gains it."""
+
+    def read(files, *earlier):
+        named = {file.name: str(file) for file in files}
+        loaded = load(session.cursor, named, options, session.engine.aside, session.write, *earlier)
+        rows = parquet.select(loaded.paths, loaded.columns)
+        return loaded.columns, session.cursor.sql(f"SELECT COLUMNS(*)::VARCHAR FROM ({rows})").fetchall()
+
+    try:
+        yield (first := read(files[:1], None, evidence := Evidence()))
         try:
-            loaded = load(
-                session.cursor, {file.name: str(file)}, options, session.engine.aside, session.write, columns, evidence
-            )
-        except (StepError, Unlike) as error:
-            yield str(error)
-            return
-        evidence, columns = Evidence(evidence.found), loaded.columns
-        rows = session.cursor.sql(f"SELECT COLUMNS(*)::VARCHAR FROM ({parquet.select(loaded.paths, columns)})")
-        yield columns, rows.fetchall()
+            yield read(files[1:], first[0], Evidence(evidence.found))
+        except Unlike:
+            yield read(files)
+    except StepError as error:
+        yield str(error)
 
 
 def refuse(*_):

@@ -84,6 +84,10 @@ def of_system(error: OSError) -> Problem:
     return Problem(error.strerror or str(error), hints.get(error.errno or 0), error.filename and str(error.filename))
 
 
+def problems_of(error: HeadwaterError | OSError) -> list[Problem]:
+    return error.problems if isinstance(error, HeadwaterError) else [of_system(error)]
+
+
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str | None:
     import difflib
 

@@ -15,7 +15,7 @@ from typing import Any
 from headwater.code.git import Repository
 from headwater.code.tree import Tree
 from headwater.config import FILE_NAME
-from headwater.errors import HeadwaterError, Problem
+from headwater.errors import HeadwaterError, Problem, problems_of
 from headwater.project import Project
 from headwater.project.view import View
 
@@ -172,7 +172,3 @@ class Changes:
             )
         while not self._stop.wait(_POLL):
             yield None
-
-
-def problems_of(error: HeadwaterError | OSError) -> list[Problem]:
-    return error.problems if isinstance(error, HeadwaterError) else [Problem(str(error))]

@@ -29,7 +29,7 @@ _how: Any = options.together(
     click.option("--full-refresh", is_flag=True, help="Force, and also discard rows that were accumulated."),
     click.option("--verify", is_flag=True, help="Build incremental steps in full too, and fail if the rows differ."),
     click.option("-k", "--keep-going", is_flag=True, help="After a failure, cancel only what lies below it."),
-    click.option("-j", "--jobs", type=click.IntRange(1), help="Steps to run at once. [default: one for each core]"),
+    options.jobs,
     click.option("--atomic", is_flag=True, help="Publish the whole batch in one step, or nothing."),
     click.option("--wait", is_flag=True, help="Queue behind a batch that writes the same datasets."),
     options.branch,

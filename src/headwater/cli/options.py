@@ -59,3 +59,6 @@ as_json = click.option("--json", "as_json", is_flag=True, callback=_note_json, h
 variables = click.option(
     "--var", "vars", multiple=True, metavar="NAME=VALUE", callback=_variables, help="Set a variable. May be repeated."
 )
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1), help="Steps to run at once. [default: one for each core, at least 2]"
+)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headwater.errors import HeadwaterError, Problem, of_system
+from headwater.errors import HeadwaterError, Problem, problems_of
 
 if TYPE_CHECKING:
     from headwater.tables import Table
@@ -59,7 +59,7 @@ def show_problems(label: str, problems: Sequence[Problem]) -> None:
 
 
 def show_error(error: HeadwaterError | OSError, as_json: bool) -> None:
-    problems = error.problems if isinstance(error, HeadwaterError) else [of_system(error)]
+    problems = problems_of(error)
     show_problems("error", problems)
     if as_json:
         show_json({"errors": [problem._asdict() for problem in problems]})

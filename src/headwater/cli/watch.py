@@ -9,7 +9,7 @@ import click
 from headwater.cli import options
 from headwater.cli.options import project
 from headwater.cli.output import say, show_problems, tell
-from headwater.errors import HeadwaterError
+from headwater.errors import HeadwaterError, problems_of
 from headwater.quoting import listed
 
 
@@ -18,12 +18,12 @@ from headwater.quoting import listed
 @click.option(
     "--settle", default="1s", show_default=True, metavar="DURATION", help="How long a data file must be still."
 )
-@click.option("-j", "--jobs", type=click.IntRange(1), help="Steps to run at once. [default: one for each core]")
+@options.jobs
 @options.variables
 def watch(exports: bool, settle: str, jobs: int | None, vars: dict[str, str]) -> None:
     """On each save, show the problems and build what lies downstream of the change. Ctrl-C ends it."""
     from headwater import clock
-    from headwater.automation.changes import Changes, problems_of
+    from headwater.automation.changes import Changes
     from headwater.automation.watching import Follower
     from headwater.cli.progress import Progress
 

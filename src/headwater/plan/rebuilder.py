@@ -80,7 +80,7 @@ class Rebuilder:
             verdict.reason = "to be verified" if verdict.action == "skip" else verdict.reason
             verdict.action = "maybe" if verdict.action == "maybe" else "run"
         if verdict.action in ("run", "maybe"):
-            if present and transform.inputs and not (transform.always or verdict.verify or transform in self.forced):
+            if present and transform.inputs and not (transform.always or verdict.verify or verdict.forced):
                 verdict.comparisons = comparisons(transform, present, verdict.recipe, inputs, self.store)
             if verdict.comparisons and foresee:
                 verdict.action, verdict.reason = (
@@ -95,7 +95,7 @@ class Rebuilder:
     ) -> None:
         # What a Python transform has accumulated or fetched it may not get again, so only a full refresh discards it.
         precious = transform.kind == "python" and (transform.always or any(v.details for v in present))
-        anew = verdict.full_refresh or (transform in self.forced and not precious)
+        anew = verdict.full_refresh or (verdict.forced and not precious)
         try:
             if transform.kind == "source":
                 verdict.new_files = new_files(transform, [] if anew else present, verdict.recipe)
@@ -123,7 +123,7 @@ class Rebuilder:
         )
         always = transform.always or (present[0].details.get("always") if same else None)
         if transform in self.forced:
-            verdict.full_refresh = self.request.full_refresh
+            verdict.forced, verdict.full_refresh = True, self.request.full_refresh
             verdict.reason = "full refresh" if verdict.full_refresh else "forced"
         elif same and not always:
             verdict.action, verdict.reason, verdict.versions = "skip", "up to date", present

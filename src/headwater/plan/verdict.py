@@ -23,6 +23,7 @@ class Verdict:
     matches: Matches = field(default_factory=dict)
     recipe: Recipe = None  # type: ignore[assignment]
     fingerprint: str = ""
+    forced: bool = False
     full_refresh: bool = False
     new_files: list[str] | None = None  # of a source that has only gained these
     seen_rows: dict[str, int] | None = None  # of each driver, where the step can run on the rest alone

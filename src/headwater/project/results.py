@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 
 import duckdb
 
+from headwater.connectors.exports import as_json
 from headwater.project.reading import explained
 from headwater.quoting import identifier, literal
 from headwater.tables import Table, refuse_repeats
-
-_NON_FINITE = r'("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity)\b'
 
 
 def _batches(relation: duckdb.DuckDBPyRelation) -> Iterator[tuple[str, ...]]:
@@ -40,12 +38,11 @@ def json_rows(table: Table, limit: int | None = None) -> Iterator[str]:
         elif kind.id.startswith("timestamp"):
             value = f"to_json(replace({value}::VARCHAR, ' ', 'T'))::VARCHAR"
         else:
-            value = f"to_json({value})::VARCHAR"
+            value = as_json(value, str(kind))
         label = literal(json.dumps(name, ensure_ascii=False) + ":")
         pairs.append(f"{label} || coalesce({value}, 'null')")
     for (row,) in _batches(relation.project(f"'{{' || concat_ws(',', {', '.join(pairs)}) || '}}'")):
-        odd = "NaN" in row or "Infinity" in row
-        yield re.sub(_NON_FINITE, lambda match: match[1] or f'"{match[0]}"', row) if odd else row
+        yield row
 
 
 def csv_rows(table: Table) -> Iterator[str]:

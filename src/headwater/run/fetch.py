@@ -42,8 +42,8 @@ def run(job: Job) -> list[Version]:
 
     before = job.present.get(job.transform.target)
     request = digests.of_value([job.verdict.fingerprint, url, headers, access.get("endpoint"), allow_empty])
-    is_forced = job.verdict.reason == "forced" or job.verdict.full_refresh
-    known = before.details["etags"] if before and before.details.get("request") == request and not is_forced else {}
+    known = before.details["etags"] if before and before.details.get("request") == request else {}
+    known = {} if job.verdict.forced else known
     if url.startswith("s3://"):
         answer = s3.get(url, access, known, job.aside, job.attempt.stopped.is_set)
     elif url.lower().startswith(("http://", "https://")):

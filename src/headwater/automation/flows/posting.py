@@ -15,15 +15,12 @@ from headwater.automation.flows.steps import Call
 from headwater.config.calls import Http
 from headwater.config.secrets import expand, expand_url, scrubber
 from headwater.connectors.calling import Caller, Request, header_text
+from headwater.connectors.files.shapes import Number, as_json
 from headwater.errors import StepError, did_you_mean
 from headwater.project.results import json_rows
 from headwater.quoting import PLACEHOLDER, counted, filled
 
 _OWNER = "the step"
-
-
-class _Number(str):
-    """A number with its digits as they were, which a float would round."""
 
 
 def perform(call: Call) -> None:
@@ -57,12 +54,12 @@ def _rows(call: Call, http: Http) -> list[dict[str, Any]] | None:
         return None
     table = call.running.project.query(http.sql, branch=call.running.view.branch)
     with call.attempt.interruptible(table.interrupt):
-        return [json.loads(row, parse_float=_Number) for row in json_rows(table)]
+        return [json.loads(row, parse_float=Number) for row in json_rows(table)]
 
 
 def _request(call: Call, http: Http, scope: str, label: str, data: Any) -> Request:
     url = _url(http.url, call.item)
-    body = None if http.method == "GET" else _json(data if http.body is None else _body(http.body, call.item))
+    body = None if http.method == "GET" else as_json(data if http.body is None else _body(http.body, call.item))
     headers = {"Idempotency-Key": digests.of_value([scope, call.key, url, body])}
     headers |= {} if body is None else {"Content-Type": "application/json"}
     for name, text in http.headers.items():
@@ -74,7 +71,7 @@ def _fill(text: str, values: dict[str, Any], encode: Any = str) -> str:
     used = {}
     for name in PLACEHOLDER.findall(text):
         if name in values:
-            used[name] = values[name] if isinstance(values[name], str | None) else _json(values[name])
+            used[name] = values[name] if isinstance(values[name], str | None) else as_json(values[name])
         elif name.isidentifier():
             raise StepError(f"there is no value for `{{{name}}}`", did_you_mean(name, values, "see docs/calls.md"))
     return filled(text, used, encode)
@@ -104,11 +101,3 @@ def _body(template: Any, values: dict[str, Any]) -> Any:
     if (whole := PLACEHOLDER.fullmatch(template)) and whole[1] in values:
         return values[whole[1]]
     return expand(template, _OWNER, between=partial(_fill, values=values))
-
-
-def _json(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_json(key)}:{_json(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_json, value)) + "]"
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False, default=str)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from headwater.automation.schedules.firing import Running
+from headwater.automation.schedules.firing import Fired
 from headwater.errors import HeadwaterError, Problem
 from headwater.store.schedules import Firing
 
@@ -29,7 +29,7 @@ class Daemon:
         self._schedules, self._interval = schedules, interval
         self._on_firing, self._on_problem = on_firing, on_problem
         self.problems: list[Problem] = []
-        self._running: list[Running] = []
+        self._running: list[Fired] = []
         self._stopping, self._stopped = threading.Event(), threading.Event()
         self._stopped.set()
 

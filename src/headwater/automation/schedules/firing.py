@@ -22,7 +22,7 @@ class _Cancelled(HeadwaterError):
     pass
 
 
-class Running:
+class Fired:
     """Made in the transaction that claims the firing, so that no one finds the claim without its lease."""
 
     def __init__(self, project: SteadyProject, view: SteadyView, name: str, id: str) -> None:
@@ -36,7 +36,7 @@ class Running:
     def record(self) -> Firing:
         return self.project.store.firings.get(self.id)
 
-    def start(self, action: Callable[[Running], object]) -> None:
+    def start(self, action: Callable[[Fired], object]) -> None:
         threading.Thread(target=self._run, args=[action], name=f"headwater-schedule-{self.name}").start()
 
     def cancel(self) -> None:
@@ -61,7 +61,7 @@ class Running:
             return
         raise _Cancelled("it was cancelled before its turn came")
 
-    def _run(self, action: Callable[[Running], object]) -> None:
+    def _run(self, action: Callable[[Fired], object]) -> None:
         store = self.project.store
         try:
             status, outcome, error = self._attempt(action)
@@ -73,7 +73,7 @@ class Running:
             store.close()
             self.done.set()
 
-    def _attempt(self, action: Callable[[Running], object]) -> tuple[Status, Batch | HeadwaterError, str | None]:
+    def _attempt(self, action: Callable[[Fired], object]) -> tuple[Status, Batch | HeadwaterError, str | None]:
         scrub = scrubber(self.view.settings)
         try:
             action(self)
@@ -89,7 +89,7 @@ class Running:
         return "SUCCESS", self._batch, None
 
 
-def perform(running: Running) -> None:
+def perform(running: Fired) -> None:
     project, schedule = running.project, running.schedule
     branch = schedule.branch or running.view.trunk
     options: Any = {"branch": branch, "background": True, "started_by": f"schedule {running.name}"}

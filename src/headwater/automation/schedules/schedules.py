@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from headwater import clock, digests
-from headwater.automation.schedules.firing import Running, notify, perform
+from headwater.automation.schedules.firing import Fired, notify, perform
 from headwater.automation.schedules.steady import SteadyProject, SteadyView
 from headwater.config import loading
 from headwater.config.cron import Cron
@@ -57,7 +57,7 @@ class Entry:
 class Schedules:
     """The schedules in the trunk's settings, whatever is checked out. `action` is what a firing does."""
 
-    def __init__(self, project: Project, action: Callable[[Running], object] = perform) -> None:
+    def __init__(self, project: Project, action: Callable[[Fired], object] = perform) -> None:
         self.project, self._action = SteadyProject(project), action
         self._catalog, self._firings = project.store.catalog, project.store.firings
 
@@ -79,7 +79,7 @@ class Schedules:
             _known(view, name)
         return found
 
-    def fire_due(self) -> tuple[list[Running], list[Problem]]:
+    def fire_due(self) -> tuple[list[Fired], list[Problem]]:
         """Start what is due, without waiting for it. Also answers what is wrong with the settings."""
         view, started = self.project.trunk(), []
         self._reap(view)
@@ -92,7 +92,7 @@ class Schedules:
                 if (due := view.cron(schedule).latest(states[name].reached, float(now))) is not None:
                     self._firings.put(name, states[name]._replace(reached=due))
                     if self._firings.claim(id := lease_name("f"), name, due, None):
-                        started.append(Running(self.project, view, name, id))
+                        started.append(Fired(self.project, view, name, id))
         for running in started:
             running.start(self._action)
         return started, view.fault.problems if view.fault else []
@@ -112,7 +112,7 @@ class Schedules:
                     raise
                 time.sleep(0.25)
 
-    def start(self, name: str, *, started_by: str | None = None) -> Running:
+    def start(self, name: str, *, started_by: str | None = None) -> Fired:
         view = self.project.trunk()
         name = _known(view, name)
         self._reap(view)
@@ -122,7 +122,7 @@ class Schedules:
             if any(each.schedule == name for each in self._firings.running()):
                 raise Busy(f"the schedule `{name}` is running", f"see `headwater schedule history {name}`")
             self._firings.claim(id := lease_name("f"), name, None, started_by)
-            running = Running(self.project, view, name, id)
+            running = Fired(self.project, view, name, id)
         running.start(self._action)
         return running
 
@@ -257,7 +257,7 @@ def _known(view: View, name: str) -> str:
     return fold(name)
 
 
-def waited(started: list[Running]) -> list[Firing]:
+def waited(started: list[Fired]) -> list[Firing]:
     try:
         for running in started:
             running.done.wait()

@@ -41,7 +41,7 @@ class SteadyView(View):
 
 class SteadyProject(Project):
     def __init__(self, project: Project) -> None:
-        self.root, self.store, self.builds = project.root, project.store, project.builds
+        vars(self).update(vars(project))  # the same store, and so the same connections and transactions
 
     def view(self, branch: str | None = None, vars: Variables = None, ref: str | None = None) -> SteadyView:
         view = SteadyView(self.root, self.store, branch, vars, ref)

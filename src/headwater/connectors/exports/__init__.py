@@ -43,8 +43,8 @@ def has_floats(kind: str) -> bool:
 
 def as_json(column: str, kind: str) -> str:
     """DuckDB writes NaN and Infinity bare, which is not JSON. This quotes them, and leaves strings as they are."""
-    text = f"to_json({column})::VARCHAR"
-    return rf"""regexp_replace({text}, '{_STRING_OR_NOT_FINITE}', '"\1\2"', 'g')""" if has_floats(kind) else text
+    text, may_be_endless = f"to_json({column})::VARCHAR", has_floats(kind) or "JSON" in kind or "VARIANT" in kind
+    return rf"""regexp_replace({text}, '{_STRING_OR_NOT_FINITE}', '"\1\2"', 'g')""" if may_be_endless else text
 
 
 def as_text(column: str, kind: str) -> str:

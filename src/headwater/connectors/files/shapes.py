@@ -62,7 +62,7 @@ def as_json(value: Any) -> str:
         return "{" + ",".join(f"{as_json(key)}:{as_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{','.join(map(as_json, value))}]"
-    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 class Shape:

@@ -25,7 +25,7 @@ router = APIRouter(tags=["orchestration"])
 _MOST_TASKS = 1000
 
 
-class Running(Body):
+class RunOptions(Body):
     force: bool = False
     branch: Name | None = None
     keep_going: bool = False
@@ -33,7 +33,7 @@ class Running(Body):
     atomic: bool = False
 
 
-class Building(Running):
+class Building(RunOptions):
     target_id: Name | list[Name] | None = None  # everything, if left out
     target_only: bool = False
 
@@ -42,7 +42,7 @@ class Building(Running):
         return as_list(self.target_id), self.model_dump(exclude={"target_id"})
 
 
-class Propagating(Running):
+class Propagating(RunOptions):
     root_id: Name
     dry_run: bool = False
 
@@ -173,8 +173,8 @@ def lineage(
     return answer(Lineage.of(site.surveys.get(branch, exact).view.graph, dataset_of(id), direction))
 
 
-def _execute(site: Site, id: str, kinds: tuple[str, ...], body: Running | None, started_by: str) -> Response:
-    options = (body or Running()).model_dump()
+def _execute(site: Site, id: str, kinds: tuple[str, ...], body: RunOptions | None, started_by: str) -> Response:
+    options = (body or RunOptions()).model_dump()
     graph = site.project.view(options["branch"]).graph
     producer = next((each for each in graph.transforms if each.id == id), None) or graph.producer(dataset_of(id))
     if producer.kind not in kinds:
@@ -183,13 +183,13 @@ def _execute(site: Site, id: str, kinds: tuple[str, ...], body: Running | None, 
 
 
 @router.post("/transforms/{id:path}/execute")
-def execute_transform(id: str, site: Here, caller: Contributor, body: Running | None = None) -> Response:
+def execute_transform(id: str, site: Here, caller: Contributor, body: RunOptions | None = None) -> Response:
     """One transform, by its id or its dataset's name, without its upstream."""
     return _execute(site, id, ("sql", "python", "model"), body, caller.name)
 
 
 @router.post("/syncs/{id:path}/execute")
-def execute_sync(id: str, site: Here, caller: Contributor, body: Running | None = None) -> Response:
+def execute_sync(id: str, site: Here, caller: Contributor, body: RunOptions | None = None) -> Response:
     """One sync or source."""
     return _execute(site, id, ("sync", "source"), body, caller.name)
 
