@@ -128,9 +128,8 @@ class Catalog:
             from urllib.parse import quote
 
             path, factory = f"file:{quote(path)}?immutable=1", _Frozen
-        connection = sqlite3.connect(
-            path, _BUSY_SECONDS, isolation_level=None, factory=factory, check_same_thread=False, uri=factory is _Frozen
-        )
+        options: dict[str, Any] = {"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False}
+        connection = sqlite3.connect(path, factory=factory, uri=factory is _Frozen, **options)
         connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         if self._format(connection) < len(MIGRATIONS):
             connection.execute("BEGIN IMMEDIATE")

@@ -10,6 +10,7 @@ from sqlglot import ErrorLevel, exp
 from sqlglot.errors import ParseError, SqlglotError
 
 from headwater.errors import HeadwaterError, did_you_mean
+from headwater.scan.sql.nesting import refuse_deep
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # what it warns of is raised below
 _POSTGRES = ("postgres", "materialize", "risingwave")
@@ -24,7 +25,7 @@ def translate(sql: str, dialect: str) -> tuple[str, list[tuple[str, int]]]:
         raise HeadwaterError(f"unknown dialect `{dialect}`", hint) from None
     hint = "write this part another way, or write the file in DuckDB's SQL"
     try:
-        tokens = reader.tokenize(sql)
+        refuse_deep(tokens := reader.tokenize(sql))
         texts = []
         for tree in filter(None, reader.parser().parse(tokens, sql)):
             if command := tree.find(exp.Command):

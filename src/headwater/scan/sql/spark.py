@@ -17,6 +17,7 @@ from headwater.errors import HeadwaterError
 from headwater.quoting import backticked, fold
 from headwater.scan.facts import Fault, Part, Reads, SqlFacts
 from headwater.scan.sql import directives
+from headwater.scan.sql.nesting import refuse_deep
 from headwater.transforms import Template, dataset_of
 
 _CLOCK = {"current_date", "current_time", "current_timestamp", "localtimestamp"}  # these need no brackets
@@ -129,6 +130,7 @@ def _query(sql: str, tokens: list[Token]) -> Part:
             plain = f"{plain[: token.start]}_{plain[token.start + 1 :]}"
     is_one = tokens and all(token.token_type != TokenType.SEMICOLON for token in tokens)
     is_query = is_one and tokens[0].text.lower() in ("select", "with", "from", "values", "(")
+    refuse_deep(tokens)
     tree = sqlglot.parse_one(plain[: tokens[-1].end + 1], "spark") if is_query else None
     if not isinstance(tree, exp.Query | exp.Values):
         raise HeadwaterError("a Spark step is one bare query", "use WITH, or give each table a file of its own")
