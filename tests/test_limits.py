@@ -26,13 +26,14 @@ def capped():
 @pytest.mark.parametrize(
     ("path", "text", "message"),
     [
-        ("transforms/a.sql", "SELECT 1" + " " * 5_000_000, "up to 5 MB"),
+        ("transforms/a.sql", "SELECT 1" + " " * 1_000_000, "up to 1 MB"),
+        ("transforms/a.sql", "SELECT " + "(" * 490_000 + "1" + ")" * 490_000, "up to 250,000 words"),
         ("transforms/a.sql", "SELECT " + "(" * DEEP + "1" + ")" * DEEP, "a.sql:1"),
         ("transforms/a.sql", "SELECT 1" + " + 1" * DEEP, "a.sql:1"),
         ("transforms/a.sql", "FROM (" * 5000 + "SELECT 1" + ")" * 5000, "a.sql:1"),
         ("transforms/a.sql", "-- @dialect postgres\nSELECT " + "(" * DEEP + "1" + ")" * DEEP, "a.sql:2"),
         ("transforms/a.sql", "-- @dialect postgres\nSELECT 1" + "::int" * DEEP, "a.sql:2"),
-        ("transforms/a.sql", "-- @engine spark\nSELECT " + "CASE WHEN a THEN " * DEEP + "1" + " END" * DEEP, "a.sql:2"),
+        ("transforms/a.sql", "-- @engine spark\nSELECT " + "CASE WHEN a THEN " * 9000 + "1" + " END" * 9000, "a.sql:2"),
         ("transforms/a.py", "# a transform\nx = " + "[" * DEEP + "]" * DEEP, "a.py"),
         ("transforms/a.py", "# a transform\nx = 1" + " + 1" * DEEP, "a.py"),
         ("headwater.toml", "#" * 2_000_001, "up to 2 MB"),

@@ -26,7 +26,7 @@ from headwater.transforms import Transform
 if TYPE_CHECKING:
     from headwater.scan.sql.syntax import Parser
 
-MAX_FILE_BYTES = 5_000_000
+MAX_FILE_BYTES = 1_000_000
 
 
 class Scan(NamedTuple):

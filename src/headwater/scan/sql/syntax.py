@@ -21,6 +21,7 @@ Node = dict[str, Any]
 
 _POSITIONS = re.compile(r'"query_location(?:_length)?":\d+,?')
 _TYPE_NAMES = re.compile(r'"type_name":"\w+","qualified_name":\{"path":\["\w+"\]')
+MAX_TOKENS = 250_000  # the parser takes up to 2 KB for each
 _BATCH_CHARACTERS = 30_000  # parsed in one call: trees are large, so not all at once
 _JSON_DEPTH = 5000  # DuckDB allows 1,000 levels of expression, and each is up to four levels of JSON
 
@@ -93,6 +94,10 @@ def scoped(root: Node, names: frozenset[str] = frozenset()) -> Iterator[tuple[No
                 stack += node.values()
 
 
+def _is_too_long(sql: str) -> bool:
+    return len(sql) > MAX_TOKENS and len(duckdb.tokenize(sql)) > MAX_TOKENS
+
+
 class Parser:
     def __init__(self) -> None:
         self._connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
@@ -118,7 +123,7 @@ class Parser:
 
     def _prepare(self, texts: list[str], cursor: duckdb.DuckDBPyConnection) -> None:
         """Parse many texts in one call, which costs a third of one call each."""
-        if wanted := [text for text in texts if "\0" not in text]:
+        if wanted := [text for text in texts if "\0" not in text and not _is_too_long(text)]:
             rows = cursor.execute(
                 "SELECT json_serialize_sql(unnest([" + ", ".join(map(literal, wanted)) + "]),"
                 " skip_null := true, skip_empty := true, skip_default := true)"
@@ -129,6 +134,9 @@ class Parser:
         """The tree of one query. None for valid SQL that DuckDB has no tree for: all but a plain SELECT."""
         if "\0" in sql:
             raise HeadwaterError("the text holds a NUL character", "save the file as UTF-8")
+        if _is_too_long(sql):
+            hint = "put data under sources/, and split code into several transforms"
+            raise HeadwaterError(f"SQL may have up to {MAX_TOKENS:,} words, values and signs", hint)
         if sql not in self._ready:
             self._prepare([sql], self._connection)
         text = self._ready.pop(sql)
