@@ -39,6 +39,7 @@ def capped():
         ("headwater.toml", "#" * 2_000_001, "up to 2 MB"),
         ("headwater.toml", "[vars]\nx = " + "[" * DEEP + "]" * DEEP, "nested 32 deep"),
         ("headwater.toml", "[vars]\n" + "x." * DEEP + "x = 1", "nested 32 deep"),
+        ("headwater.toml", '[exports.a]\ndataset = "a"\npath = "\\u0000.csv"', "holds a NUL"),
         ("flows/a.toml", "#" * 1_000_001, "up to 1 MB"),
         ("flows/a.toml", "x." * DEEP + "x = 1", "nested 32 deep"),
     ],

@@ -54,12 +54,11 @@ def read_toml(text: str) -> dict[str, Any]:
     except RecursionError:
         raise too_deep from None
     for _ in range(MAX_DEPTH):
-        level = [
-            c
-            for each in level
-            for c in (each.values() if isinstance(each, dict) else each)
-            if isinstance(c, dict | list)
-        ]
+        parts = [part for each in level for part in ([*each, *each.values()] if isinstance(each, dict) else each)]
+        for part in parts:
+            if isinstance(part, str) and "\0" in part:  # no path, name, command or query can
+                raise ValueError(f"the text {part[:60]!r} holds a NUL character")
+        level = [part for part in parts if isinstance(part, dict | list)]
     if level:
         raise too_deep
     return data
