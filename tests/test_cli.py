@@ -101,3 +101,8 @@ def test_a_trace_has_each_step_and_a_long_summary_its_critical_path(ws):
     }
     assert "critical path" in summary
     assert "aside" not in summary
+
+
+def test_rows_are_utf8_in_any_locale(ws):
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert ws.cli("query", "SELECT chr(233) AS e", "--format", "csv", env=plain, encoding="utf-8").stdout == "e\né\n"

@@ -111,3 +111,23 @@ def test_markdown_stays_short_and_names_stay_text(tmp_path):
     text = ws.cli("plan", "--base", "main", "--format", "markdown", status=2).stdout
     assert len(text) < 65_536
     assert "a|<img>" not in text
+
+
+def test_a_check_that_would_not_bind_is_a_break(tmp_path):
+    ws = start(tmp_path)
+    ws.settings('[exports.out]\ndataset = "b"\npath = "b.csv"')
+    ws.sql(
+        b="-- @check m > 0\n-- @check min_rows(5)\nSELECT n + 1 AS m FROM a", d="-- @check references(n, b.m)\nFROM raw"
+    )
+    ws.commit()
+    ws.sql(b="-- @check m > 0\nSELECT n + 1 AS k FROM a", a="-- @check unique(idd)\nSELECT id, n FROM raw")
+    found = {each.name: each for each in ws.project.review("main").datasets}
+    assert {name: each.status for name, each in found.items()} == {
+        **dict.fromkeys("abd", "broken"),
+        **dict.fromkeys(["c", "out"], "ok"),
+    }
+    assert found["a"].reason == "its checks changed"
+    assert "b.m was dropped" in found["b"].detail and "b.m was dropped" in found["d"].detail
+    ws.git("checkout", ".")
+    ws.sql(b="-- @check m > 0\n-- @check min_rows(5)\nSELECT n + 2 AS m FROM a")
+    assert statuses(ws) == {"b": ("changed", "ok"), **dict.fromkeys(["c", "d", "out"], ("downstream", "ok"))}

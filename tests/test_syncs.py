@@ -352,3 +352,17 @@ def test_translated_sql_divides_as_postgres_does(ws, pg):
     ws.sql(**{f"q{at}": f"-- @dialect postgres\n{query}" for at, query in enumerate(queries)})
     ws.build()
     assert [ws.rows(f"q{at}") for at in range(len(queries))] == [pg(query).fetchall() for query in queries]
+
+
+def test_below_a_sync_only_a_known_change_is_stale(ws, lite):
+    lite("CREATE TABLE t AS SELECT 1 AS id")
+    declare(ws, 'table = "t"')
+    ws.sql(a="FROM s", b="FROM a")
+    ws.build()
+    assert ws.states() == {"s": "unsure", "a": "unsure", "b": "unsure"}
+    lite("INSERT INTO t VALUES (2)")
+    ws.build("s")
+    assert ws.states() == {"s": "unsure", "a": "stale", "b": "stale"}
+    ws.build()
+    ws.sql(b="SELECT id + 1 AS id FROM a")
+    assert ws.states() == {"s": "unsure", "a": "unsure", "b": "stale"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -84,6 +85,8 @@ def headwater() -> None:
 def main() -> NoReturn:
     gc.set_threshold(200_000, 50, 100)  # a command makes many objects and few cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # rows go to files and programs, whatever locale cron has
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = 0
     try:
         headwater.main(prog_name="headwater")

@@ -128,10 +128,11 @@ class Rebuilder:
         elif same and not always:
             verdict.action, verdict.reason, verdict.versions = "skip", "up to date", present
         elif same:
-            verdict.reason = f"always runs: it {always}"
+            verdict.reason, verdict.unchanged = f"always runs: it {always}", True
         else:
             awaited = [name for name, digest in verdict.recipe["inputs"].items() if digest is None]
             why = self._why(transform, verdict.recipe, present)
+            verdict.unchanged = bool(awaited) and not why
             if always:
                 verdict.reason = "; ".join(filter(None, [why, f"always runs: it {always}"]))
             elif awaited and not why:

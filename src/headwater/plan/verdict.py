@@ -23,6 +23,7 @@ class Verdict:
     matches: Matches = field(default_factory=dict)
     recipe: Recipe = None  # type: ignore[assignment]
     fingerprint: str = ""
+    unchanged: bool = False  # it is due only because it always runs, or because an input may change
     forced: bool = False
     full_refresh: bool = False
     new_files: list[str] | None = None  # of a source that has only gained these

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from headwater import clock
 from headwater.allocation import in_bulk
+from headwater.plan import Verdict
 from headwater.plan.checks import state_of
 from headwater.plan.planner import foresee
 from headwater.project.view import View
 from headwater.store import Version
+from headwater.store.branches import Pointer
 from headwater.transforms import Transform
 
-State = Literal["fresh", "stale", "unbuilt", "held", "broken", "orphan"]
+State = Literal["fresh", "unsure", "stale", "unbuilt", "held", "broken", "orphan"]
 
 
 @dataclass(slots=True)
@@ -42,7 +44,7 @@ class Dataset:
 
 @in_bulk()
 def survey(view: View, only: str | None = None) -> list[Dataset]:
-    """Judged by the planner, so a dataset is stale exactly when `build` would list it."""
+    """Judged by the planner, so a dataset is stale or unsure exactly when `build` would list it."""
     rebuilder = view.rebuilder()
     graph, pointers = view.graph, rebuilder.pointers
     transforms: Iterable[Transform] = graph.ordered(graph.transforms)
@@ -53,13 +55,15 @@ def survey(view: View, only: str | None = None) -> list[Dataset]:
         names, transforms = {only}, graph.needed_for([graph.producers[only]] if only in graph.producers else [])
     verdicts = foresee(rebuilder, transforms)
     rebuilder.contents.save()
-    found = []
+    found, unsure = [], _unsure(verdicts, pointers)
     for name in sorted(names):
         if producer := graph.producers.get(name):
             verdict = verdicts[producer]
             state: State = "stale" if name in pointers else "unbuilt"
             if producer.problems:
                 state = "broken"
+            elif name in unsure:
+                state = "unsure"
             elif verdict.action == "skip":
                 state = "held" if verdict.reason in ("held", "withheld") else "fresh"
             dataset = Dataset(
@@ -71,4 +75,16 @@ def survey(view: View, only: str | None = None) -> list[Dataset]:
         if pointer := pointers.get(name):
             dataset.version, dataset.branch = pointer.version, view.branch if pointer.own else view.trunk
         found.append(dataset)
+    return found
+
+
+def _unsure(verdicts: Mapping[Transform, Verdict], pointers: Mapping[str, Pointer]) -> set[str]:
+    """Nothing is known to have changed for these, but they are or lie below a step that always runs, such as a sync."""
+    found: set[str] = set()
+    for transform, verdict in verdicts.items():
+        if verdict.unchanged:
+            made_from = pointers[transform.target].version.recipe["inputs"]
+            awaited = (name for name, digest in verdict.recipe["inputs"].items() if digest is None)
+            if all(name in found and pointers[name].version.digest == made_from.get(name) for name in awaited):
+                found.update(transform.outputs)
     return found

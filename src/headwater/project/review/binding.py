@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 
 import duckdb
@@ -14,6 +13,7 @@ from headwater.plan import Rebuilder
 from headwater.plan.fingerprint import logic_of, match_files
 from headwater.project.view import View
 from headwater.quoting import qualified
+from headwater.run.checks import DuckTrial
 from headwater.run.engine import Engine, Session, explain
 from headwater.run.sql import Prepared
 from headwater.store import Column, Version, parquet
@@ -46,10 +46,26 @@ class Binder:
         self.states: dict[Transform, tuple[str, str]] = {}
         self.pointers = self._rebuilder.pointers
 
-    def bind(self, transforms: Iterable[Transform]) -> None:
-        """Bind these, and the upstream that their schemas come from."""
-        for each in self._view.graph.walk(transforms, "upstream"):
+    def bind(self, transforms: list[Transform]) -> None:
+        """Bind these with their checks, and the upstream that their schemas come from."""
+        graph = self._view.graph
+        read = [graph.producers[name] for each in transforms for name in checks_read(each) if name in graph.producers]
+        for each in graph.walk([*transforms, *read], "upstream"):
             self.states[each] = self._state(each)
+        for each in transforms:
+            if self.states[each][0] == "ok" and each.checks:
+                self._bind_checks(each)
+
+    def _bind_checks(self, transform: Transform) -> None:
+        try:
+            for check in (each for each in transform.checks if self.schemas.keys() >= {*each.others}):
+                with self._engine.session() as session:
+                    DuckTrial(session, [check], self._empty(check.dataset), self._empty).counts()
+        except HeadwaterError as error:
+            self.states[transform] = "broken", _text(error.problem)
+
+    def _empty(self, name: str) -> Version:
+        return Version(name, "table", "", 0, self.schemas[name], [])
 
     def _state(self, transform: Transform) -> tuple[str, str]:
         if transform.problems:
@@ -80,6 +96,8 @@ class Binder:
         return same
 
     def _columns(self, transform: Transform) -> list[list[Column]]:
+        if transform.kind == "export":
+            return [[]]
         if transform.engine == "spark":
             return self._stored(transform, "this Spark code was never built")
         if transform.kind not in ("source", "sql"):
@@ -94,7 +112,7 @@ class Binder:
                     return [fresh[0].columns]
                 (files,) = matches.values()
                 return [_file_columns(session, files, transform.spec)]
-            inputs = {name: Version(name, "table", "", 0, self.schemas[name], []) for name in transform.inputs}
+            inputs = {name: self._empty(name) for name in transform.inputs}
             return self._bound(_Empty(session, transform, inputs, matches), session, transform)
 
     def _bound(self, prepared: Prepared, session: Session, transform: Transform) -> list[list[Column]]:
@@ -114,6 +132,11 @@ class Binder:
             if not pivots or any(f'"{name}"' in error.problem.message for name in lost):
                 raise
         return self._stored(transform, "its columns depend on its rows") if pivots else found
+
+
+def checks_read(transform: Transform) -> list[str]:
+    """The other datasets that its checks read."""
+    return [name for check in transform.checks if check.query for name in check.others]
 
 
 def _text(problem: Problem) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from headwater.plan import Step
 from headwater.plan.fingerprint import differences, logic_of, recipe_of
 from headwater.plan.selection import resolve
-from headwater.project.review.binding import Binder
+from headwater.project.review.binding import Binder, checks_read
 from headwater.project.review.findings import Affected, Review
 from headwater.project.view import View
 from headwater.quoting import fold, listed
@@ -32,6 +32,8 @@ def review(new: View, base: str, targets: Sequence[str] = (), target_only: bool 
     changes, previous, removed = _changes(old, new)
     below = [reader for name in removed for reader in graph.readers.get(name, ())]
     affected = graph.walk([*changes, *below], "downstream")
+    rechecked = _rechecked(new, affected, previous)
+    affected += rechecked
     if targets:
         named = [each for target in targets for each in resolve(graph, target, new.root)]
         wanted = set(named if target_only else graph.walk(named, "upstream"))
@@ -45,7 +47,8 @@ def review(new: View, base: str, targets: Sequence[str] = (), target_only: bool 
     chosen = set(affected)
     for transform in affected:
         waits = list(dict.fromkeys(each.target for each in graph.before(transform) if each in chosen))
-        change, reason = changes.get(transform) or ("downstream", f"it reads {listed(waits or transform.inputs)}")
+        below_one = "downstream", f"it reads {listed(waits or transform.inputs)}"
+        change, reason = changes.get(transform) or rechecked.get(transform, below_one)
         status, detail = after.states[transform]
         earlier = previous.get(transform)
         blame = []
@@ -59,8 +62,10 @@ def review(new: View, base: str, targets: Sequence[str] = (), target_only: bool 
             columns = list(_columns(before.schemas.get(was), after.schemas.get(name)))
             made.datasets.append(Affected(name, change, reason, status, detail, columns, blame))
         target = transform.target
-        action: Any = "run" if transform in changes else "maybe"
+        action: Any = "run" if transform in changes else "check" if transform in rechecked else "maybe"
         made.steps.append(Step(target, transform.id, transform.kind, transform.outputs, waits, reason, action))
+        if transform in rechecked:
+            continue
         pointer = after.pointers.get(target) or (after.pointers.get(earlier.target) if earlier else None)
         made.seconds += pointer.version.seconds if pointer else 0
         made.steps_without_time += not pointer
@@ -70,6 +75,19 @@ def review(new: View, base: str, targets: Sequence[str] = (), target_only: bool 
     names = {each.name for each in made.datasets}
     made.edges = [edge for edge in graph.edges if names.issuperset(edge)]
     return made
+
+
+def _rechecked(
+    new: View, affected: list[Transform], previous: Mapping[Transform, Transform]
+) -> dict[Transform, tuple[str, str]]:
+    """Those that keep their rows, but whose checks are tried again."""
+    changed, found = {name for each in affected for name in each.outputs}, {}
+    for each in (each for each in new.graph.transforms if each.checks and each.target not in changed):
+        if {(c.text, c.code) for c in each.checks} - {(c.text, c.code) for c in previous[each].checks}:
+            found[each] = "changed", "its checks changed"
+        elif read := changed.intersection(checks_read(each)):
+            found[each] = "downstream", f"its checks read {listed(sorted(read))}"
+    return found
 
 
 def _removed(
@@ -146,7 +164,10 @@ def _blame(
     transform: Transform, error: str, old: Mapping[str, list[Column]], new: Mapping[str, list[Column]]
 ) -> list[dict[str, Any]]:
     """The changed input columns that the error names; failing that, the retyped or dropped ones that the SQL names."""
-    changed = [{"dataset": n, **c} for n in transform.inputs for c in _columns(old.get(n), new.get(n))]
+    names = dict.fromkeys(
+        [*transform.inputs, *(transform.outputs if transform.checks else ()), *checks_read(transform)]
+    )
+    changed = [{"dataset": n, **c} for n in names for c in _columns(old.get(n), new.get(n))]
     if "ambiguous" in error.lower():
         changed = [c | {"change": "added, and is now ambiguous"} for c in changed if c["change"] == "added"]
     else:

@@ -22,7 +22,7 @@ export function nodeElement({ id, x, y, kind, caption = kind, state }) {
   return node;
 }
 
-const MARKS = { fresh: "●", stale: "◐", unbuilt: "○", pending: "…", running: "◌", success: "✓", failed: "✕", broken: "!", cancelled: "⊘", skipped: "–", held: "‖", orphan: "?" };
+const MARKS = { fresh: "●", unsure: "◉", stale: "◐", unbuilt: "○", pending: "…", running: "◌", success: "✓", failed: "✕", broken: "!", cancelled: "⊘", skipped: "–", held: "‖", orphan: "?" };
 
 export function setState(node, state = "") {
   if (node.dataset.state === state) return;

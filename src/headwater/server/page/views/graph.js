@@ -13,7 +13,7 @@ import { GRID, Scene } from "./graph_scene.js";
 import { searchBox } from "./graph_search.js";
 
 const [ACTIVITY_EVERY, GRAPH_EVERY, BRANCHES_EVERY] = [500, 2000, 10000];
-const TALLIED = ["running", "pending", "failed", "broken", "stale", "unbuilt", "held", "orphan", "fresh"];
+const TALLIED = ["running", "pending", "failed", "broken", "stale", "unbuilt", "held", "orphan", "unsure", "fresh"];
 const isOn = (option) => localStorage.getItem(`graph.${option}`) === "on";
 
 class GraphView {

@@ -30,7 +30,7 @@ export function markOf(node, build) {
   if (isUnderWay(build)) return build.status.toLowerCase();
   if (!build || node.state === "broken") return node.state;
   const isNews = build.seen && performance.now() - build.seen < FLASH;
-  if (build.status === "FAILED" && (isNews || ["stale", "unbuilt"].includes(node.state))) return "failed";
-  if (build.status === "SUCCESS" && (isNews || (build.seen && node.state === "fresh"))) return "success";
+  if (build.status === "FAILED" && (isNews || ["stale", "unsure", "unbuilt"].includes(node.state))) return "failed";
+  if (build.status === "SUCCESS" && (isNews || (build.seen && ["fresh", "unsure"].includes(node.state)))) return "success";
   return node.state;
 }
