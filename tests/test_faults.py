@@ -34,7 +34,7 @@ def test_a_full_disk(built, room):
     built.sql(total="SELECT hash(range) AS total FROM raw, range(200000)")
     done = built.cli("build", status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
     assert "Traceback" not in done.stderr
-    assert "too large" in done.stderr or "its disk has room" in done.stderr
+    assert "make room on that disk" in done.stderr or "its disk has room" in done.stderr
     assert (built.rows("total"), built.project.doctor().problems) == ([(3,)], [])
     assert built.build() == {"total"}
 

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from headwater.project.batches import Batch
 
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class Problem(NamedTuple):
     message: str
@@ -79,7 +81,7 @@ def of_system(error: OSError) -> Problem:
     """What the system refused, with the way out where its number tells one."""
     full = "make room on that disk; `headwater gc` frees old versions. Nothing was half published"
     denied = "check that you may write there, or for a source, read"
-    hints = dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), full)
+    hints = dict.fromkeys(FULL_DISK, full)
     hints |= dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), denied)
     return Problem(error.strerror or str(error), hints.get(error.errno or 0), error.filename and str(error.filename))
 

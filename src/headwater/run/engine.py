@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from headwater.config import Settings
-from headwater.errors import StepError
+from headwater.errors import FULL_DISK, StepError, of_system
 from headwater.quoting import literal, qualified
 from headwater.run.folders import lay_out
 from headwater.store import Column, Store, Version, parquet
@@ -190,6 +190,9 @@ class Session:
 
 def explain(error: duckdb.Error, file: str | None = None, first_line: int | None = None) -> StepError:
     """DuckDB's message, without its excerpt of our SQL, and with the line in the user's file."""
+    if isinstance(error, duckdb.IOException):
+        for number in (each for each in FULL_DISK if os.strerror(each) in str(error)):
+            return StepError(*of_system(OSError(number, os.strerror(number)))[:2], file)
     message, *excerpt = re.split(r"\n+LINE (\d+):", str(error), maxsplit=1)
     line = first_line and first_line + (int(excerpt[0]) - 1 if excerpt else 0)
     first, _, rest = message.strip().partition("\n")
