@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 
+import duckdb
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -244,3 +245,11 @@ def test_any_flow(text):
         assert Flow("a", text).waits_for
     except HeadwaterError as error:
         assert error.problem.file == "flows/a.toml"
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_a_file_of_800_columns(ws, kind):
+    columns = ", ".join(f"range * {at} AS n{at}, 'x' || range AS t{at}" for at in range(400))
+    duckdb.sql(f"COPY (SELECT {columns} FROM range(300)) TO '{ws.write(f'sources/wide.{kind}', '')}'")
+    ws.cli("build", preexec_fn=capped)
+    assert ws.query("SELECT max(n399), max(t0) FROM wide") == [(299 * 399, "x99")]

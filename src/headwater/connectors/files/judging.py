@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
@@ -16,6 +17,9 @@ from headwater.quoting import literal
 
 _WHOLE, _SHORT = "-?(?:0|[1-9][0-9]{0,13})", "-?(?:0|[1-9][0-9]{0,6})(?:[.][0-9]{1,6})?"
 MISFIT = "a value does not fit its column"
+
+_Tried = tuple[int, int, list[tuple[Reading, bool, bool]]]
+"""How many values and cells a column has, and for each reading whether it fits them and has had its witness."""
 
 
 @dataclass
@@ -81,43 +85,69 @@ class Judge:
     def _rows(self, group: Texts, first: int | None) -> str:
         return f"({group.query} LIMIT {first})" if first else f"({group.query})"
 
-    def _present(self, at: int) -> str:
+    def _present(self, at: int | str) -> str:
         return f"CASE WHEN trim(c{at}) NOT IN ({self._nulls}) THEN trim(c{at}) END"
 
     def _possible(self, values: Sequence[str]) -> list[Reading]:
         values = [value for value in {each.strip(" ") for each in values} if value not in self._words]
         return [each for each in self.readings if all(map(re.compile(each.pattern).fullmatch, values))]
 
-    def _profile(self, group: Texts, first: int | None) -> None:
-        columns = range(len(group.labels))
-        items = ", ".join(f"{self._present(at)} AS v{at}, c{at}" for at in columns)
-        rows = f"(SELECT {items} FROM {self._rows(group, first)})"
+    def _by_column(self, group: Texts, first: int | None, kinds: dict[int, int], query: str) -> dict[int, list[Any]]:
+        """Run a query over `cells`: each with its `place`, its column's `kind`, its text `c` and its value `v`.
+
+        They stand in one long column, as DuckDB's time grows with the square of the aggregates in a query.
+        """
+        if not kinds:
+            return {}
+        texts = ", ".join(f"c{at}" for at in kinds)
+        long = f"unnest({list(kinds)}) AS place, unnest({list(kinds.values())}) AS kind, unnest([{texts}]) AS c"
+        cells = f"SELECT *, {self._present('')} AS v FROM (SELECT {long} FROM {self._rows(group, first)})"
+        return {at: rest for at, *rest in self._cursor.execute(f"WITH cells AS ({cells}) {query}").fetchall()}
+
+    def _tried(self, group: Texts, first: int | None, possible: list[list[Reading]]) -> dict[int, _Tried]:
+        kinds = list(dict.fromkeys(map(tuple, filter(None, possible))))
+
+        def where_any(*wanted: Reading) -> str:
+            return f"kind IN ({', '.join(str(at) for at, kind in enumerate(kinds) if {*wanted} & {*kind}) or 'NULL'})"
+
+        tried = list(dict.fromkeys(each for kind in kinds for each in kind))
+        numbers = [each for each in tried if each.type in ("BIGINT", "DOUBLE", "DECIMAL(38,18)")]
         # Most values are plain numbers, which one cheap test settles for all the readings that accept them.
         flags = (
-            f"regexp_full_match(v{at}, '{_WHOLE}') AS w{at}, regexp_full_match(v{at}, '{_SHORT}') AS s{at}"
-            for at in columns
+            f"CASE WHEN {where_any(*numbers)} THEN regexp_full_match(v, '{pattern}') END AS {name}"
+            for name, pattern in (("whole", _WHOLE), ("short", _SHORT))
         )
-        flagged = f"(SELECT *, {', '.join(flags)} FROM {rows})"
-        possible = [self._possible(values) for values in group.samples]
-        if blank := [at for at in columns if len(possible[at]) == len(self.readings)]:  # find a value to go by
-            found = self._cursor.execute(f"SELECT {', '.join(f'min(v{at})' for at in blank)} FROM {rows}").fetchall()[0]
-            for at, value in zip(blank, found, strict=True):
-                possible[at] = [] if value is None else self._possible([value])
         tests = []
-        for at in columns:
-            tests += [f"count(v{at})", f"count(c{at})"]
-            for each in possible[at]:
-                witness = f"bool_or(regexp_matches(v{at}, {literal(each.witness)}))" if each.witness else "true"
-                fit = each.fits(f"v{at}")
-                if each.type in ("BIGINT", "DOUBLE", "DECIMAL(38,18)"):
-                    short = each.type != "BIGINT" and each.convention == "."
-                    fit = f"CASE WHEN {'s' if short else 'w'}{at} THEN true ELSE {fit} END"
-                tests += [f"bool_and({fit}) FILTER (v{at} IS NOT NULL)", witness]
-        answers = iter(self._cursor.execute(f"SELECT {', '.join(tests)} FROM {flagged}").fetchall()[0])
+        for each in tried:
+            fit, witness = each.fits("v"), f"regexp_matches(v, {literal(each.witness)})" if each.witness else "true"
+            if each in numbers:
+                is_short = each.type != "BIGINT" and each.convention == "."
+                fit = f"CASE WHEN {'short' if is_short else 'whole'} THEN true ELSE {fit} END"
+            only = f"CASE WHEN {where_any(each)} AND v IS NOT NULL THEN"
+            tests.append(f", bool_and({only} {fit} END), bool_or({only} {witness} END)")
+        query = f"SELECT place, count(v), count(c){''.join(tests)} FROM (SELECT *, {', '.join(flags)} FROM cells)"
+        columns = {at: kinds.index(tuple(found)) for at, found in enumerate(possible) if found}
+        answers = self._by_column(group, first, columns, f"{query} GROUP BY place")
+        found = {}
+        for at, (values, cells, *flat) in answers.items():
+            results = zip(tried, flat[::2], flat[1::2], strict=True)
+            found[at] = values, cells, [result for result in results if result[0] in possible[at]]
+        return found
+
+    def _profile(self, group: Texts, first: int | None) -> None:
+        possible = [self._possible(values) for values in group.samples]
+        blank = {at: 0 for at, found in enumerate(possible) if len(found) == len(self.readings)}
+        found = self._by_column(group, first, blank, "SELECT place, min(v), count(c) FROM cells GROUP BY place")
+        empty: dict[int, _Tried] = {}
+        for at in blank:  # go by any value that it has
+            value, cells = found.get(at, (None, 0))
+            possible[at] = [] if value is None else self._possible([value])
+            if value is None:
+                empty[at] = 0, cells, []
+        answers = self._tried(group, first, possible) | empty
         group.fitting, group.seen = [], []
-        for at in columns:
-            values, cells = next(answers), next(answers)
-            results = [(each, next(answers), next(answers)) for each in possible[at]]
+        for at, readings_left in enumerate(possible):
+            values, cells, results = answers.get(at, (not readings_left, 0, []))  # with none left, it holds text
             fitting = [each for each, fits, witnessed in results if fits and witnessed]
             if first and cells and not fitting and (not values or any(fits for _, fits, _ in results)):
                 raise Undecided
