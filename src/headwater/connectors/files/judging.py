@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 
 from headwater import config, digests
 from headwater.connectors.files.evidence import Evidence, Unlike
-from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading, plain_number, readings
+from headwater.connectors.files.readings import EMPTY, NULL_WORDS, TEXT, Reading, is_among, plain_number, readings
 from headwater.errors import StepError
 from headwater.quoting import literal
 
@@ -55,7 +55,6 @@ class Judge:
         self._evidence, self._topic, self._earlier = evidence, topic, evidence.earlier.get(topic, {})
         self.readings = readings(options.decimal, options.date_format)
         self._words = {"", *(NULL_WORDS if options.nulls is None else options.nulls)}
-        self._nulls = ", ".join(map(literal, sorted(self._words)))
 
     def decide(self, groups: Sequence[Texts], first: int | None) -> None:
         """Set each group's `chosen`, from its `first` rows or from all.
@@ -86,7 +85,10 @@ class Judge:
         return f"({group.query} LIMIT {first})" if first else f"({group.query})"
 
     def _present(self, at: int | str) -> str:
-        return f"CASE WHEN trim(c{at}) NOT IN ({self._nulls}) THEN trim(c{at}) END"
+        return f"CASE WHEN NOT {self._is_missing(at)} THEN trim(c{at}) END"
+
+    def _is_missing(self, at: int | str) -> str:
+        return is_among(f"trim(c{at})", self._words)
 
     def _possible(self, values: Sequence[str]) -> list[Reading]:
         values = [value for value in {each.strip(" ") for each in values} if value not in self._words]
@@ -244,23 +246,23 @@ class Judge:
         if reading is TEXT:
             return self.text(at)
         if reading.name == EMPTY.name and reading.type == "VARCHAR":
-            return f"CASE WHEN {self._present(at)} IS NULL THEN {self.text(at)} ELSE error('{MISFIT}') END"
+            return f"CASE WHEN {self._is_missing(at)} THEN {self.text(at)} ELSE error('{MISFIT}') END"
         quick = f"WHEN {reading.quick.replace('@', cell)} THEN CAST({cell} AS {reading.type})" if reading.quick else ""
         return (
-            f"CASE {quick} WHEN {cell} IS NULL OR trim({cell}) IN ({self._nulls}) THEN NULL"
+            f"CASE {quick} WHEN {self._is_missing(at)} THEN NULL"
             f" WHEN {reading.fits(f'trim({cell})')} THEN {reading.value(f'trim({cell})')} ELSE error('{MISFIT}') END"
         )
 
     def text(self, at: int) -> str:
         if not self._options.nulls:
             return f"c{at}"
-        return f"CASE WHEN c{at} NOT IN ({', '.join(map(literal, self._options.nulls))}) THEN c{at} END"
+        return f"CASE WHEN {is_among(f'c{at}', self._options.nulls)} THEN NULL ELSE c{at} END"
 
     def declared(self, group: Texts, at: int, kind: str) -> str:
         """SQL for a column whose type the settings fix. Leading zeros may go, but no value is rounded or cut."""
         if kind == "VARCHAR":
             return self.text(at)
-        reading, text, label = group.chosen[at], self._present(at), group.labels[at]
+        reading, text, label = group.chosen[at], f"trim(c{at})", group.labels[at]
         numeric = re.search("INT|DECIMAL|DOUBLE|FLOAT", kind) and "INTERVAL" not in kind
         if numeric:
             mark = reading.convention or self._options.decimal
@@ -274,4 +276,4 @@ class Judge:
         if wide != kind and kind != "FLOAT":
             exact += f" AND {cast}::VARCHAR::{wide} = TRY_CAST({source} AS {wide})"
         message = f"{literal(f'{MISFIT}: column `{label}` holds `')} || {text} || {literal(f'`, which is no {kind}')}"
-        return f"CASE WHEN {text} IS NULL THEN NULL WHEN {exact} THEN {cast} ELSE error({message}) END"
+        return f"CASE WHEN {self._is_missing(at)} THEN NULL WHEN {exact} THEN {cast} ELSE error({message}) END"

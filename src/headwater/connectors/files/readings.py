@@ -5,7 +5,7 @@ A cast proves nothing: DuckDB turns `1.6` into the integer 2, `0x1F` into 31, an
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -38,6 +38,11 @@ class Reading(NamedTuple):
 EMPTY = Reading("empty", "VARCHAR", "", "NULL::VARCHAR")
 TEXT = Reading("text", "VARCHAR", "", "@")
 _PRINTS_BACK = "TRY_CAST(@ AS {0})::VARCHAR = @"
+
+
+def is_among(text: str, words: Collection[str]) -> str:
+    """SQL for: it is NULL or one of the words. A bare IN on each column would cost the square of their number."""
+    return f"({text} IS NULL OR {text} IN ({', '.join(map(literal, sorted(words)))}))" if words else f"({text} IS NULL)"
 
 
 def plain_number(decimal: str) -> str:

@@ -100,7 +100,7 @@ def _as_it_is(cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], colu
     for key, kind in columns.settle().items():
         name = value = identifier(columns.labels[key])
         if kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]"):
-            value = f"CASE WHEN NOT {columns.shapes[key].is_missing(name)} THEN {name} END"
+            value = f"CASE WHEN {columns.shapes[key].is_missing(name)} THEN NULL ELSE {name} END"
         items.append(f"CAST({value} AS {kind}) AS {name}")
     return f"SELECT {', '.join(items)} FROM {table}"
 

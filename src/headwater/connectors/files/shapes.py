@@ -9,7 +9,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from headwater.quoting import fold, identifier, literal
+from headwater.connectors.files.readings import is_among
+from headwater.quoting import fold, identifier
 
 _MOST_FIELDS = 200  # an object with more keys than this is a map, whose keys are data
 _CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
@@ -124,7 +125,7 @@ class Shape:
 
     def is_missing(self, text: str) -> str:
         """The SQL condition that a text is a missing value."""
-        return f"{text} IN ({', '.join(map(literal, self._null_words))})" if self._null_words else f"{text} IS NULL"
+        return is_among(text, self._null_words)
 
     def plain_type(self) -> str | None:
         """The type as which DuckDB reads the values just as they are, dates still being text. None if there is none."""
