@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev  ## Takes about an hour; see docs/performance.md
 	PATH="$(BIN):$$PATH" tests/benchmarks/install-peers build/peers
 	$(BIN)/python tests/benchmarks/race.py build/peers
-	for name in everything limits branches incremental optimize csv_load postgres_sync server; do \
+	for name in everything limits branches incremental optimize loads postgres_sync server; do \
 		$(BIN)/python tests/benchmarks/$$name.py || exit 1; \
 	done
 

@@ -12,6 +12,8 @@ from pipelines import TABLE, many_small
 from playwright.sync_api import sync_playwright
 from servers_headwater import serving
 
+from headwater import Client
+
 CLIENTS = 20
 READS = [
     "/graph",
@@ -64,6 +66,19 @@ def page_times(served, count):
                 yield label, f"{seconds(show):.2f}"
 
 
+def call_times(served):
+    """Through the Python client, each to its end."""
+    client = Client(served.url, served.token)
+    calls = {
+        "plan": client.plan,
+        "build, nothing changed": client.build,
+        "build one leaf, forced": lambda: client.build("m_9_0", target_only=True, force=True),
+        "query": lambda: client.query("FROM m_9_0").rows(),
+    }
+    for name, call in calls.items():
+        yield name, f"{statistics.median(seconds(call) for _ in range(5)) * 1000:.0f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=2000)
@@ -78,6 +93,7 @@ def main():
         ws.cli("build")
         with serving(ws) as served:
             table(("Page", "Seconds until every node is there"), list(page_times(served, given.models)))
+            table(("Call", "ms"), list(call_times(served)))
             batch = served.http.post("/orchestration/builds", json={"force": True}).json()
             times = asyncio.run(load(served, list(pipeline.models), given.pause, given.seconds))
             builds = ws.project.builds.find(batch["group_id"])
