@@ -37,7 +37,7 @@ def measure(command, folder):
 
 def compare(name, query):
     if not (file := DATA / name).exists():
-        subprocess.run(sql(f"COPY ({query}) TO '{DATA}/part-{name}'"), check=True)
+        subprocess.run(sql(f"COPY ({query}) TO '{DATA}/part-{name}'"), check=True, capture_output=True)
         os.replace(DATA / f"part-{name}", file)
         os.sync()
     with scratch_project() as ws:

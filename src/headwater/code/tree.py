@@ -27,7 +27,10 @@ class Tree:
 
     def __init__(self, root: str, home: str, repository: Repository | None, commit: str | None = None) -> None:
         self.root, self.commit, self._home, self._repository = root, commit, home, repository
-        self.folder = self._check_out(repository.prefix) if repository and commit else root
+
+    @cached_property
+    def folder(self) -> str:
+        return self._check_out(self._repository.prefix) if self._repository and self.commit else self.root
 
     def _check_out(self, folder: str) -> str:
         from headwater.cache import make_home
