@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from headwater.config import Reading
-from headwater.connectors.files import columnar, delimited, records, workbooks
+from headwater.connectors.files import columnar
 from headwater.connectors.files.declared import dated, misfit, retyped
 from headwater.connectors.files.evidence import Evidence, Unlike
 from headwater.connectors.files.judging import MISFIT
@@ -87,14 +87,20 @@ def _load(
             cursor, columnar.united(cursor, parts, options, earlier), options, first, write, evidence
         )
     elif kind in ("json", "jsonl"):
+        from headwater.connectors.files import records
+
         query, notes = records.read(cursor, unpacked, options, aside, evidence)
         query = query and dated(cursor, query, options, first, evidence)
         written = _write_typed(cursor, query, options, first, write, evidence) if query else None
     elif kind == "excel":
+        from headwater.connectors.files import delimited, workbooks
+
         sheets, as_csv, names = workbooks.as_delimited(unpacked, options, aside)
         written, notes = delimited.read(cursor, sheets, as_csv, aside, write, evidence)
         notes = {"sheet": names} | {key: notes[key] for key in ("header_row", "columns") if key in notes}
     else:
+        from headwater.connectors.files import delimited
+
         written, notes = delimited.read(cursor, unpacked, options, aside, write, evidence)
     if written is None:
         evidence.found = dict(evidence.earlier)

@@ -12,8 +12,6 @@ import zlib
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
-from charset_normalizer import from_bytes
-
 from headwater.errors import StepError
 from headwater.formats import FORMATS, split_extension
 
@@ -73,6 +71,8 @@ def _only_member(name: str, packed: IO[bytes]) -> tuple[str, IO[bytes]]:
 def as_utf8(file: Unpacked, encoding: str | None, aside: Aside) -> tuple[str, str]:
     """The path of the file's text as UTF-8, and the encoding that it had."""
     if encoding is None:
+        from charset_normalizer import from_bytes
+
         part = _telling_part(file.path)
         if part.count(b"\n\0") + part.count(b"\0\n") < part.count(b"\n") / 2 and not part.startswith(_UTF16_MARKS):
             part = part.replace(b"\0", b"")  # UTF-16 has one at each line's end, so these are strays
