@@ -12,7 +12,7 @@ demo: $(VENV)/.installed  ## Build the example project in build/demo
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist loadgroup
 
-torture: $(VENV)/.installed-dev  ## The fault tests at their full counts; see docs/reliability.md
+torture: $(VENV)/.installed-dev  ## The fault tests at their full counts, in half an hour; see docs/reliability.md
 	TORTURE=1 STORIES=100 $(BIN)/pytest --timeout 0 -rP tests/test_torture.py tests/test_limits.py tests/test_oracle.py \
 		tests/test_plain_json.py
 
@@ -25,7 +25,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-dev  ## Takes about an hour; see docs/performance.md
+bench: $(VENV)/.installed-dev  ## Takes about half an hour; see docs/performance.md
 	PATH="$(BIN):$$PATH" tests/benchmarks/install-peers build/peers
 	$(BIN)/python tests/benchmarks/race.py build/peers
 	for name in everything limits branches incremental optimize loads postgres_sync server; do \
