@@ -92,6 +92,7 @@ DECLARED = {
     "seeded_frames": "t.pandas().sample(1, random_state=1); t.polars().sample(1, seed=1)",
     "native_declared": "native(f); native('data/x.csv'); native(Path('data') / 'x.csv'); native(f'data/{p.name}')",
     "namesake": "with tempfile.TemporaryDirectory() as d: (Path(d) / f'{f.stem}.toml').write_text('')",
+    "glob_elsewhere": "with tempfile.TemporaryDirectory() as d: list(Path(d).glob('*.toml'))",
     "texts_like_paths": "print('a/b', 'data', 'km/h', 'np.mean', '%d/%m/%Y', f'{f.stem}/{p.stem}', '/', '/tmp/', '*.*')",
     "logs": "logging.getLogger('a').warning('hello'); time.sleep(0)",
     "column_named_today": "class Row: today = 1\n    Row.today",

@@ -66,7 +66,8 @@ def paths_in(statement: ast.stmt) -> list[str]:
         node = stack.pop()
         pieces = _pieces(node)
         text = "".join(_HOLE.sub("*", piece) if isinstance(piece, str) else "*" for piece in pieces)
-        if len(text) < 1000 and _PATH.fullmatch(text):
+        is_glob = any(isinstance(piece, str) and "*" in piece for piece in pieces)  # whatever lists a folder is seen
+        if len(text) < 1000 and not is_glob and _PATH.fullmatch(text):
             found.add(re.sub(r"\*+", "*", text))
         for piece in pieces:
             stack += () if isinstance(piece, str) else ast.iter_child_nodes(piece)
