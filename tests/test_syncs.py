@@ -346,7 +346,8 @@ def test_translated_sql_divides_as_postgres_does(ws, pg):
         "SELECT sum(h) / 4 h, sum(i) / 4 i, sum(b) / 4 b, sum(d) / 4 d, sum(DISTINCT i) / count(*) + 1 e FROM s",
         "SELECT sum / 4 a, n / 4 b FROM (SELECT sum(b), sum(i) FILTER (WHERE i > 1) AS n FROM s) AS totals",
         "SELECT sum(sum(i)) OVER () / 4 a, sum(i) FILTER (WHERE i = 3) OVER () / 2 b FROM s GROUP BY i",
-        "SELECT y / 10 a FROM (SELECT extract(year FROM date '2025-01-01' + i) AS y FROM s GROUP BY 1) AS years",
+        "SELECT y.extract / 10 a FROM (SELECT extract(year FROM date '2025-01-01' + i) FROM s GROUP BY 1) AS y",
+        "SELECT (SELECT sum / 4 FROM (SELECT sum(i) FROM s) AS total) + 1, sum(h)::int FROM s HAVING sum(b) / 2 > 7",
     ]
     declare(ws, 'table = "s"')
     ws.sql(**{f"q{at}": f"-- @dialect postgres\n{query}" for at, query in enumerate(queries)})

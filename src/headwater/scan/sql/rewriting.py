@@ -56,8 +56,10 @@ def _keep_integer_division(tree: Any) -> None:
 
 def _keep_postgres_numerics(tree: Any) -> None:
     """In PostgreSQL sum(bigint) and extract() are numerics, and sum(integer) is not. A later division turns on that."""
-    for item in [item for select in tree.find_all(exp.Select) for item in select.expressions]:
-        if not item.alias_or_name and item.find(exp.Sum, exp.Extract):  # or it would be named after all that follows
+    for item in reversed([item for select in tree.find_all(exp.Select) for item in select.expressions]):
+        if not isinstance(item, exp.Alias) and item.find(
+            exp.Sum, exp.Extract
+        ):  # or it would be named after all that follows
             item.replace(exp.alias_(item.copy(), item.key if isinstance(item, exp.Sum | exp.Extract) else item.sql()))
     for node in reversed(list(tree.find_all(exp.Sum, exp.Extract, bfs=False))):
         if isinstance(node, exp.Extract):
