@@ -1,4 +1,4 @@
-"""Lets DuckDB read JSON whose values it would not change, which is most JSON, and ten times as fast.
+"""Lets DuckDB read JSON whose values it would not change, which is most JSON.
 
 Types are judged by `Shape` all the same. DuckDB only sorts the values into classes that `Shape` cannot tell apart, and
 hands it one of each.

@@ -84,8 +84,10 @@ class _Columns:
 
 
 def _as_it_is(cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], columns: _Columns, aside: Aside) -> str:
+    if columns.nulls:
+        raise NotPlain
     plain, spellings = PlainJson(cursor, [file.path for file in files]), set[str]()
-    for text in () if columns.nulls else plain.examples():
+    for text in plain.examples():
         for record, line in _objects("", text, 1):
             columns.add(record, "", line)
             spellings.update(record)

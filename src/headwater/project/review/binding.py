@@ -57,10 +57,12 @@ class Binder:
                 self._bind_checks(each)
 
     def _bind_checks(self, transform: Transform) -> None:
+        known = [check for check in transform.checks if self.schemas.keys() >= {*check.others}]
         try:
-            for check in (each for each in transform.checks if self.schemas.keys() >= {*each.others}):
+            for name in dict.fromkeys(check.dataset for check in known):
+                own = [check for check in known if check.dataset == name]
                 with self._engine.session() as session:
-                    DuckTrial(session, [check], self._empty(check.dataset), self._empty).counts()
+                    DuckTrial(session, own, self._empty(name), self._empty).counts()
         except HeadwaterError as error:
             self.states[transform] = "broken", _text(error.problem)
 

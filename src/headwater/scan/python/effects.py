@@ -33,9 +33,8 @@ _READER = re.compile(
     r"|load_workbook|dataset|ParquetFile|ParquetDataset|ExcelFile|memory_map|OSFile|listdir|scandir|walk|i?glob"
 )
 _HOLE = re.compile(r"\{[^{}]*\}|%0?\d*[sd]")
-_PATH = re.compile(
-    r"[\w~./ -]*\w/[^\n\0]*|[^\n\0]*[\w*]\.[a-zA-Z]\w{0,9}"
-)  # it starts with a folder, or has an extension
+# It starts with a folder, or has an extension.
+_PATH = re.compile(r"[\w~./ -]*\w/[^\n\0]*|[^\n\0]*[\w*]\.[a-zA-Z]\w{0,9}")
 
 
 def effects_of(statement: ast.stmt, names: Names) -> tuple[list[Effect], list[str]]:
