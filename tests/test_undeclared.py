@@ -57,6 +57,8 @@ UNDECLARED = {
     "native_sum": ("name = 'x'; native('data/' + name + '.db')", "data/x.db"),
     "native_join": ("native(os.path.join('data', 'x.csv'))", CSV),
     "native_pathlib": ("native(Path(__file__).parent.parent / 'data' / 'x.csv')", CSV),
+    "native_brackets": ("native('data/y[1].bin')", "data/y[1].bin"),
+    "native_copy": ("native('y (1).bin')", "y (1).bin"),
     "native_folder": ("native('./data/')", 'File("data")'),
     "network": ("pd.read_csv(URL)", "network"),
     "environment": ("os.environ.get('REGION')", "environment"),
@@ -114,6 +116,8 @@ def built(tmp_path_factory):
     with duckdb.connect(data / "x.duckdb") as connection:
         connection.execute(f"COPY (SELECT 1 AS n) TO '{data}/x.parquet'")
     sqlite3.connect(data / "x.db").close()
+    ws.write("data/y[1].bin", "")
+    ws.write("y (1).bin", "")
     with http.server.HTTPServer(("127.0.0.1", 0), Answer) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         text = HEAD + f"URL = ''.join(['http://127.0.0.1:{server.server_port}/x.csv'])\n"

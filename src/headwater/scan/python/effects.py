@@ -34,7 +34,7 @@ _READER = re.compile(
 )
 _HOLE = re.compile(r"\{[^{}]*\}|%0?\d*[sd]")
 # It starts with a folder, or has an extension.
-_PATH = re.compile(r"[\w~./ -]*\w/[^\n\0]*|[^\n\0]*[\w*]\.[a-zA-Z]\w{0,9}")
+_PATH = re.compile(r"[\w~./ -]*\w/[^\n\0]*|[^\n\0]*[\w*)\]]\.[a-zA-Z]\w{0,9}")
 
 
 def effects_of(statement: ast.stmt, names: Names) -> tuple[list[Effect], list[str]]:
@@ -67,7 +67,7 @@ def paths_in(statement: ast.stmt) -> list[str]:
         text = "".join(_HOLE.sub("*", piece) if isinstance(piece, str) else "*" for piece in pieces)
         is_glob = any(isinstance(piece, str) and "*" in piece for piece in pieces)  # whatever lists a folder is seen
         if len(text) < 1000 and not is_glob and _PATH.fullmatch(text):
-            found.add(re.sub(r"\*+", "*", text))
+            found.add(re.sub(r"\*+", "*", text.replace("[", "[[]")))
         for piece in pieces:
             stack += () if isinstance(piece, str) else ast.iter_child_nodes(piece)
     return sorted(found)
