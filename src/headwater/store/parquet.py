@@ -81,12 +81,26 @@ def scan(paths: Sequence[str]) -> str:
 
 def select(paths: Sequence[str], columns: Sequence[Column]) -> str:
     """A query for the rows in `paths`, with their logical types."""
-    items, plain = [], len(paths) == 1
-    for name, logical, collation in columns:
-        item = identifier(name)
-        if collation or not paths or _NEEDS_CARE.search(logical):
-            value = f"CAST({item if paths else 'NULL'} AS {logical})"
-            collated = f"{value} COLLATE {collation}" if collation else value
-            item, plain = f"{collated} AS {item}", False
-        items.append(item)
-    return f"SELECT {'*' if plain else ', '.join(items)} {f'FROM {scan(paths)}' if paths else 'WHERE false'}"
+    if not paths:
+        blanks = (f"{_typed('NULL', column)} AS {identifier(column.name)}" for column in columns)
+        return f"SELECT {', '.join(blanks)} WHERE false"
+    is_plain = len(paths) == 1 and not any(map(_needs_cast, columns))
+    return f"SELECT {'*' if is_plain else select_list(columns)} FROM {scan(paths)}"
+
+
+def select_list(columns: Sequence[Column]) -> str:
+    """The columns of a `scan`, with their logical types."""
+    names = (identifier(column.name) for column in columns)
+    return ", ".join(
+        f"{_typed(name, column)} AS {name}" if _needs_cast(column) else name
+        for name, column in zip(names, columns, strict=True)
+    )
+
+
+def _needs_cast(column: Column) -> bool:
+    return bool(column.collation or _NEEDS_CARE.search(column.type))
+
+
+def _typed(value: str, column: Column) -> str:
+    cast = f"CAST({value} AS {column.type})"
+    return f"{cast} COLLATE {column.collation}" if column.collation else cast

@@ -16,7 +16,7 @@ from headwater.store.version_format import (
     origin_as_text,
     origin_from_text,
 )
-from headwater.store.versions import Built, CheckResult, Draft, StoredFile, Version, logic
+from headwater.store.versions import Built, CheckResult, Draft, Version, logic
 
 _OUTLINE = (
     "v.id, v.dataset, v.kind, v.digest, v.fingerprint, v.slot, v.rows, v.created, v.seconds, v.build, v.git_commit,"
@@ -97,10 +97,6 @@ class VersionRecords:
 
     def uncollected(self) -> list[Version]:
         return self._where("NOT collected")
-
-    def present_tables(self) -> list[Version]:
-        """The tables that any branch points to."""
-        return self._where("kind = 'table' AND id IN (SELECT version FROM pointers)")
 
     def newest_tables(self) -> dict[DatasetName, Version]:
         """Of each dataset that was ever stored as a table, the last version that was."""
@@ -188,20 +184,6 @@ class VersionRecords:
         stored = json.loads(self._catalog.value("SELECT checked FROM versions WHERE id = ?", [version.id]))
         earlier = [each for each in stored if each not in new][-_MOST_CHECK_RESULTS:]
         self._catalog.rows("UPDATE versions SET checked = ? WHERE id = ?", [_encode(earlier + new), version.id])
-
-    def replace_files(self, version: Version, files: list[StoredFile], now: float) -> None:
-        """Give a version other files with the same rows.
-
-        A reader may still be on the old ones, so they go to a copy that nothing points to, and gc frees them in time.
-        """
-        self._catalog.rows(
-            "INSERT INTO versions (dataset, kind, digest, fingerprint, slot, code, rows, created, seconds, checked,"
-            " inputs, body) SELECT dataset, kind, digest, '', slot, code, rows, ?, 0, checked, inputs, body"
-            " FROM versions WHERE id = ?",
-            [now, version.id],
-        )
-        update = "UPDATE versions SET body = json_set(body, '$[1]', json(?)) WHERE id = ?"
-        self._catalog.rows(update, [_encode(files), version.id])
 
     def reject(self, branch: str, version: Version) -> None:
         self._catalog.rows("INSERT OR REPLACE INTO rejections VALUES (?, ?, ?)", [branch, version.dataset, version.id])

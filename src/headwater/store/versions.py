@@ -18,11 +18,23 @@ Form = Literal["table", "view", "model", "files", "export"]
 """`model` is a trained model's folder, `files` a set of files, and `export` only the record that one has run."""
 
 
+class Span(TypedDict):
+    """A piece, without its place."""
+
+    id: str
+    rows: int
+
+
 class StoredFile(TypedDict):
     name: str  # its digest and extension
     bytes: int
     rows: NotRequired[int]
     path: NotRequired[str]  # its place in a model or media set; a file without one is Parquet
+    # The rest is for partial builds, and `store/pieces.py` explains it. To drop any of it only ever costs time.
+    pieces: NotRequired[list[Span]]  # how it is cut, where that does not follow from its name and length
+    members: NotRequired[list[Span]]  # the small pieces that were joined to make it
+    of: NotRequired[str]  # what its runner made it from, so that it can keep the file while that is unchanged
+    is_memo: NotRequired[bool]  # it holds what its runner wants to know next time, and none of the dataset's rows
 
 
 class Recipe(TypedDict):
@@ -77,6 +89,12 @@ class Content:
     @property
     def bytes(self) -> int:
         return sum(file["bytes"] for file in self.files)
+
+    @property
+    def row_files(self) -> list[StoredFile]:
+        """The Parquet files that a reader of its rows opens. An empty one is left out, unless there is no other."""
+        files = [file for file in self.files if "path" not in file and "is_memo" not in file]
+        return [file for file in files if file["rows"]] or files[:1]
 
 
 @record(eq=False, kw_only=True)

@@ -1,7 +1,5 @@
 """New versions that share the files of the present one: by adding rows, or by replacing some."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from headwater import digests
@@ -12,11 +10,8 @@ from headwater.run.engines.duckdb.namespace import Written
 from headwater.run.runners.context import StepContext
 from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet
+from headwater.store.pieces import groups_to_join, pieces_in
 from headwater.store.versions import same_rows
-
-_LARGE_ROWS = 100_000  # a file this long costs a reader nothing extra, and is never rewritten to join another
-_SMALL_FILES = 4  # this many are left alone
-_RATIO = 4
 
 
 class NotIncremental(StepError):
@@ -90,31 +85,16 @@ def _version(
 
 
 def compacted(context: StepContext, session: Session, like: Content, files: list[StoredFile]) -> list[StoredFile]:
-    """The same rows in the same order, with neighbouring small files joined.
-
-    Each file stays several times as long as all that follow it. So n appends leave about log n files, and a row is
-    rewritten about log n times.
-    """
-    kept: list[StoredFile] = []
-    for many, run in small_runs(files):
-        if many and (start := _first_too_short(run)) is not None:
-            paths = [context.store.files.path(file) for file in run[start:]]
-            run[start:] = _stored(context, session, like, parquet.select(paths, like.columns)) or run[-1:]
-        kept += run
-    return kept
+    """The same rows in the same order, with a long run of small files joined."""
+    groups = (files[group.start : group.stop] for group in groups_to_join([file["rows"] for file in files]))
+    return [joined(context, session, like, group) for group in groups]
 
 
-def small_runs(files: list[StoredFile]) -> Iterator[tuple[bool, list[StoredFile]]]:
-    """All the files, in runs of neighbours, each with whether it is many small ones."""
-    for is_large, neighbours in itertools.groupby(files, lambda file: file.get("rows", _LARGE_ROWS) >= _LARGE_ROWS):
-        run = list(neighbours)
-        yield not is_large and len(run) > _SMALL_FILES, run
-
-
-def _first_too_short(files: list[StoredFile]) -> int | None:
-    following = sum(file["rows"] for file in files)
-    for at, file in enumerate(files[:-1]):
-        following -= file["rows"]
-        if file["rows"] <= _RATIO * following:
-            return at
-    return None
+def joined(context: StepContext, session: Session, like: Content, files: list[StoredFile]) -> StoredFile:
+    """One file with the rows of these, which remembers its members."""
+    members = [piece for file in files for piece in pieces_in(file)]
+    if len(files) == 1 or not members:
+        return files[0]
+    written = session.write(session.select_pieces(members, like.columns))
+    (file,) = context.keep(like.dataset, written).files
+    return file | {"members": [piece.span for piece in members]}

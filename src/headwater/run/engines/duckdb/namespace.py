@@ -9,7 +9,8 @@ import duckdb
 from headwater.columns import Column
 from headwater.run.engines.duckdb.database import DuckDatabase
 from headwater.sql_text import qualified
-from headwater.store import Content, parquet
+from headwater.store import Content, parquet, piece_scans
+from headwater.store.pieces import Piece
 from headwater.tables import with_unique_names
 
 
@@ -33,13 +34,19 @@ class Namespace:
     def select(self, version: Content, after: int = 0) -> str:
         """A query for a version's rows, or for those `after` so many."""
         paths: list[str] = []
-        for file in (each for each in version.files if "path" not in each):
+        for file in version.row_files:
             if not paths and 0 < file["rows"] <= after:
                 after -= file["rows"]
             else:
                 paths.append(self.engine.store.files.path(file))
         self.engine.opened.update(paths)
         return parquet.select(paths, version.columns) + (f" OFFSET {after}" if after else "")
+
+    def select_pieces(self, pieces: Sequence[Piece], columns: Sequence[Column], numbered: str | None = None) -> str:
+        """A query for the rows of these pieces, in order. The column `numbered` has each piece's place among them."""
+        runs = [(self.engine.store.files.path(piece.file), piece) for piece in pieces]
+        self.engine.opened.update(path for path, _ in runs)
+        return piece_scans.select(runs, columns, numbered)
 
     def bind(self, queries: Mapping[tuple[str, ...], str]) -> None:
         """Let each name stand for its query."""

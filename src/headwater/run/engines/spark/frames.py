@@ -27,7 +27,7 @@ def read(spark: Any, store: Store, version: Content, only: Sequence[str] | None 
             raise StepError(f"`{version.dataset}` has no column `{name}`", did_you_mean(name, by_name))
     columns = [by_name[fold(name)] for name in only or by_name]
     schema = ", ".join(f"{backticked(each.name)} {types.stored_type(version.dataset, each)}" for each in columns)
-    paths = [store.files.path(file) for file in version.files if "path" not in file]
+    paths = [store.files.path(file) for file in version.row_files]
     paths = [address(path) for path in readable(paths, columns, spark.conf.get(SCRATCH))]
     frame = spark.read.schema(schema).parquet(*paths) if paths else spark.createDataFrame([], schema)
     if any(column.type in types.WIDE for column in columns):
