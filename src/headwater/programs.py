@@ -50,8 +50,6 @@ class Incremental(TypedDict):
     key: NotRequired[list[str]]  # the upsert's key, or the partition column
     order_by: NotRequired[list[str]]
     in_order: NotRequired[bool]  # the query keeps its driver's order
-    is_sorted: NotRequired[bool]  # it ends in ORDER BY
-    aggregates: NotRequired[list[str]]  # the aggregate functions that it calls
 
 
 class Function(TypedDict):

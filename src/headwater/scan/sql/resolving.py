@@ -72,7 +72,7 @@ class Resolver:
         """`scope` is that within the query. Each is resolved once, however many others read it."""
         if id(node) not in self._selects:
             tables = _tables_in(node["from_table"])
-            sources = [FromItem(each, _alias_of(each), self._columns(each, scope)) for each in tables]
+            sources = [FromItem(each, _alias_of(each), self.columns(each, scope)) for each in tables]
             self._selects[id(node)] = Select(node, sources)
         return self._selects[id(node)]
 
@@ -89,7 +89,7 @@ class Resolver:
         sides = [self.names(child, scope) for child in query["children"]]
         return None if None in sides else list(dict.fromkeys(name for side in sides for name in side or ()))
 
-    def _columns(self, table: Node, scope: CteScope) -> list[str] | None:
+    def columns(self, table: Node, scope: CteScope) -> list[str] | None:
         names = None
         if definition := definition_of(table, scope):
             names = _renamed(
@@ -123,6 +123,17 @@ class Select:
     def outputs(self) -> list[ResultColumn] | None:
         outputs = [each for each in self._items if isinstance(each, ResultColumn)]
         return outputs if len(outputs) == len(self._items) else None
+
+    @property
+    def values(self) -> list[Node]:
+        """What makes each item of the select list."""
+        return [each.value if isinstance(each, ResultColumn) else OPEN for each in self._items]
+
+    def is_ambiguous(self, root: Any) -> bool:
+        """Whether it has a name that is both a column and an alias. After a GROUP BY, DuckDB may mean either."""
+        paths = (each["column_names"] for each in outside_subqueries(root) if "column_names" in each)
+        names = [fold(path[0]) for path in paths if len(path) == 1]
+        return any(name in self._aliases and self._aliases[name] != self._reference([name]) for name in names)
 
     def output(self, name: str) -> Node | None:
         """What makes the result's column of this name, or None if there is none. Of two, the first keeps the name."""

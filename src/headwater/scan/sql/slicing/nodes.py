@@ -1,0 +1,82 @@
+"""Building blocks for DuckDB's syntax trees. No function here changes the tree that it is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from headwater.names import fold
+from headwater.scan.sql.syntax import Node, mixes_rows, outside_subqueries
+
+CLAUSES = ("select_list", "where_clause", "group_expressions", "having", "qualify", "modifiers")
+"""All parts of a SELECT but its FROM."""
+
+
+class Obstacle(Exception):
+    """The query cannot be sliced. The message says what it does, and completes a sentence that begins "its query"."""
+
+
+class Unresolved(Obstacle):
+    """It hangs on a name whose column cannot be told. While scanning, no table's columns are known."""
+
+
+def transformed(node: Any, swap: Callable[[Node], Node | None]) -> Any:
+    """A copy, in which each node for which `swap` gives another is replaced, with all that is below it."""
+    if type(node) is list:
+        return [transformed(each, swap) for each in node]
+    if type(node) is not dict:
+        return node
+    return swap(node) or {key: transformed(each, swap) for key, each in node.items()}
+
+
+def column_named(*path: str) -> Node:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": list(path)}
+
+
+def table_named(name: str) -> Node:
+    return {"type": "BASE_TABLE", "table_name": name, "qualified_name": {"path": [name]}}
+
+
+def call(function: str, *arguments: Node) -> Node:
+    return {
+        "class": "FUNCTION",
+        "type": "FUNCTION",
+        "function_name": function,
+        "qualified_name": {"path": [function]},
+        "order_bys": {"type": "ORDER_MODIFIER"},
+        "arguments": [{"expression": each} for each in arguments],
+    }
+
+
+def select_from(table: Node, items: Sequence[Node] = ({"class": "STAR", "type": "STAR"},)) -> Node:
+    return {
+        "type": "SELECT_NODE",
+        "cte_map": {},
+        "select_list": list(items),
+        "from_table": table,
+        "aggregate_handling": "STANDARD_HANDLING",
+    }
+
+
+def called(node: Node) -> str:
+    """The function that a node calls; empty if it is no call."""
+    return fold(node.get("function_name", ""))
+
+
+def modifier(query: Node, kind: str) -> Node | None:
+    """`kind` is DISTINCT, ORDER or LIMIT."""
+    return next((each for each in query.get("modifiers", ()) if each["type"].startswith(kind)), None)
+
+
+def own_expressions(query: Node) -> Iterator[Node]:
+    """Every node in the clauses of one SELECT, but not in its FROM or its subqueries."""
+    return outside_subqueries([query.get(key) for key in CLAUSES])
+
+
+def is_aggregate(node: Node, aggregates: frozenset[str]) -> bool:
+    return node.get("class") == "FUNCTION" and mixes_rows(node, aggregates)
+
+
+def has_groups(query: Node, aggregates: frozenset[str]) -> bool:
+    """Whether a SELECT aggregates, with or without GROUP BY."""
+    if query.get("aggregate_handling") == "FORCE_AGGREGATES" or query.keys() & {"group_sets", "having"}:
+        return True
+    return any(is_aggregate(each, aggregates) for each in own_expressions(query))
