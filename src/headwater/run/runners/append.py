@@ -1,5 +1,7 @@
 """New versions that share the files of the present one: by adding rows, or by replacing some."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from headwater import digests
@@ -8,6 +10,9 @@ from headwater.errors import StepError
 from headwater.run.engines.duckdb.engine import Session
 from headwater.run.engines.duckdb.namespace import Written
 from headwater.run.runners.context import StepContext
+from headwater.run.runners.parallel import on_all_cores
+from headwater.run.runners.piece_files import write_pieces
+from headwater.run.runners.row_marks import Marked, pieces_with_keys, unmarked_rows
 from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet
 from headwater.store.pieces import groups_to_join, pieces_in
@@ -20,7 +25,7 @@ class NotIncremental(StepError):
 
 def append(context: StepContext, session: Session, present: Content, query: str) -> Content:
     """`present` with the rows of `query` at its end."""
-    return extend(context, session, present, _stored(context, session, present, query))
+    return extend(context, session, present, stored(context, session, present, query))
 
 
 def extend(context: StepContext, session: Session, present: Content, added: list[StoredFile]) -> Content:
@@ -36,30 +41,53 @@ def replace_rows(
     session: Session,
     present: Content,
     query: str,
-    columns: list[str],
+    columns: Sequence[str],
     keys_query: str | None = None,
 ) -> Content:
     """Drop the rows whose `columns` match a row of `keys_query`, by default of `query`, and add the rows of `query`."""
-    files, added = context.store.files, _stored(context, session, present, query)
-    keys = keys_query or parquet.select([files.path(file) for file in added], present.columns)
-    matches = matching(columns)
-    kept: list[StoredFile] = []
-    for file in present.files:
-        own = parquet.select([files.path(file)], present.columns)
-        semi, anti = (f"FROM ({own}) AS own {how} JOIN ({keys}\n) AS keys ON {matches}" for how in ("SEMI", "ANTI"))
-        is_touched = session.cursor.execute(f"SELECT 1 FROM ({semi}) LIMIT 1").fetchall()
-        kept += _stored(context, session, present, anti) if is_touched else [file]
-    if kept == present.files:
+    added = stored(context, session, present, query)
+    keys = keys_query or parquet.select([context.store.files.path(file) for file in added], present.columns)
+    return replace_marked(context, session, present, pieces_with_keys(session, present, columns, keys), added)
+
+
+def replace_marked(
+    context: StepContext, session: Session, present: Content, found: Sequence[Marked], added: list[StoredFile]
+) -> Content:
+    """`present` without the rows that were `found` among its pieces, and with `added` at its end.
+
+    The other rows keep their order, and the other pieces their ids. Memos are dropped if any row is.
+    """
+    if not found:
         return extend(context, session, present, added)
-    return _version(context, session, present, kept + added, [file["name"] for file in kept + added] + ["replaced"])
+    touched, places = {each.place: each for each in found}, itertools.count()
+    entries: list[StoredFile | Marked] = []
+    for file in present.row_files:
+        own = {next(places): piece for piece in pieces_in(file)}
+        if touched.keys().isdisjoint(own):
+            entries.append(file)
+        else:  # a piece cannot be taken out of a file, so each gets its own
+            entries += [touched.get(place) or Marked(place, piece, 0) for place, piece in own.items()]
+
+    def rewritten(session: Session, each: Marked) -> list[StoredFile]:
+        if each.found == each.piece.rows:
+            return []
+        if each.marks:
+            return context.keep(present.dataset, session.write(unmarked_rows(session, each, present.columns))).files
+        written = session.write(session.select_pieces([each.piece], present.columns))
+        return [file | {"pieces": [each.piece.span]} for file in context.keep(present.dataset, written).files]
+
+    made = iter(on_all_cores(context, session, rewritten, [each for each in entries if isinstance(each, Marked)]))
+    files = [file for each in entries for file in (next(made) if isinstance(each, Marked) else [each])] + added
+    return _version(context, session, present, files, [file["name"] for file in files] + ["replaced"])
 
 
 def matching(columns: list[str]) -> str:
     return " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
 
 
-def _stored(context: StepContext, session: Session, present: Content, query: str) -> list[StoredFile]:
-    return fitted(context, present, session.write(query))
+def stored(context: StepContext, session: Session, present: Content, query: str) -> list[StoredFile]:
+    """Store the rows of `query`, which are to join `present`, in files of about one piece each."""
+    return [file for written in write_pieces(session, query) for file in fitted(context, present, written)]
 
 
 def fitted(context: StepContext, present: Content, written: Written) -> list[StoredFile]:
@@ -80,14 +108,15 @@ def _version(
 ) -> Content:
     files = compacted(context, session, present, files)
     digest = digests.of_value([present.digest, change])
-    rows = sum(file["rows"] for file in files)
+    rows = sum(file["rows"] for file in files if "is_memo" not in file)
     return Content(dataset=present.dataset, digest=digest, rows=rows, columns=present.columns, files=files)
 
 
 def compacted(context: StepContext, session: Session, like: Content, files: list[StoredFile]) -> list[StoredFile]:
     """The same rows in the same order, with a long run of small files joined."""
+    memos, files = [file for file in files if "is_memo" in file], [file for file in files if "is_memo" not in file]
     groups = (files[group.start : group.stop] for group in groups_to_join([file["rows"] for file in files]))
-    return [joined(context, session, like, group) for group in groups]
+    return [joined(context, session, like, group) for group in groups] + memos
 
 
 def joined(context: StepContext, session: Session, like: Content, files: list[StoredFile]) -> StoredFile:

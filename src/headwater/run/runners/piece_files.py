@@ -1,0 +1,31 @@
+"""Writes a query's rows as files of about one piece each, so that a later change rewrites little."""
+
+import duckdb
+
+from headwater.run.engines.duckdb.engine import Session
+from headwater.run.engines.duckdb.namespace import Written
+from headwater.store import parquet, pieces
+
+_ROW_GROUP = 122_880  # DuckDB's default
+_SMALL_ROW_GROUP = 8192
+
+
+def write_pieces(session: Session, query: str) -> list[Written]:
+    """In the order of the rows. There is at least one, which may be empty."""
+    relation = session.relation(query)
+    columns = parquet.columns_of(relation)
+
+    def copy(group: int) -> list[Written]:
+        group = min(group, pieces.PIECE_ROWS)
+        statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types)
+        # DuckDB takes USE_TMP_FILE only for a single file.
+        start, _, end = statement.rpartition("USE_TMP_FILE false")
+        sizes = f"ROW_GROUP_SIZE {group}, ROW_GROUPS_PER_FILE {pieces.PIECE_ROWS // group}"
+        files = session.cursor.execute(f"{start}{sizes}, PRESERVE_ORDER true, RETURN_STATS{end}").fetchall()
+        files.sort(key=lambda file: (len(file[0]), file[0]))  # data_9 comes before data_10
+        return [Written(path, columns, rows) for path, rows, *_ in files]
+
+    try:
+        return copy(_ROW_GROUP)
+    except duckdb.OutOfMemoryException:  # the row groups being written cannot spill
+        return copy(_SMALL_ROW_GROUP)
