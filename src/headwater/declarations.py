@@ -33,11 +33,14 @@ class Declaration:
 class Input(Declaration):
     """A dataset that the transform reads. The function gets a `Table`.
 
+    With `rowwise`, the function promises that what it writes for each row depends on no other row of this input. It is
+    then called for a piece at a time, and only for the pieces that have changed.
     With `incremental`, it holds only the rows added since the last run, and what the function writes is appended.
     With `columns`, it holds only those, and a change in any other does not make the transform run.
     """
 
     _: KW_ONLY
+    rowwise: bool = False
     incremental: bool = False
     columns: Sequence[str] | None = None
 
@@ -181,6 +184,13 @@ def transform(
     makes_a_folder = any(isinstance(each, Output) and each.kind != "table" for each in declared)
     if is_incremental and makes_a_folder:
         raise Refusal("only tables can be made incrementally", "take incremental=True out")
+    rowwise = sum(isinstance(each, Input) and bool(each.rowwise) for each in declared)
+    if rowwise > 1:
+        raise Refusal("only one input can be rowwise", "keep rowwise=True on the largest; the others are given whole")
+    if rowwise and is_incremental:
+        raise Refusal("a transform cannot have both rowwise=True and incremental=True", "take incremental=True out")
+    if rowwise and (makes_a_folder or engine == "spark"):
+        raise Refusal("only tables can be made row by row, and not on Spark", "take rowwise=True out")
     if not isinstance(always, bool) or not (retries is None or (isinstance(retries, int) and retries >= 0)):
         raise Refusal("`always` takes True or False, and `retries` a count", "neither can name a parameter")
     if engine not in ("duckdb", "spark"):

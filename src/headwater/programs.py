@@ -52,6 +52,13 @@ class Incremental(TypedDict):
     in_order: NotRequired[bool]  # the query keeps its driver's order
 
 
+class RowwiseInput(TypedDict):
+    """The input that a Python transform takes row by row."""
+
+    dataset: DatasetName
+    is_also_whole: bool  # it sees all of that dataset's rows in another way
+
+
 class Function(TypedDict):
     """The code of one Python transform, as it was when scanned."""
 
@@ -67,6 +74,7 @@ class Function(TypedDict):
     undeclared: list[str]  # the kinds of undeclared read that its text shows
     uses_project: bool
     paths: list[str]  # globs, for the texts in its code that could name a file
+    rowwise: NotRequired[RowwiseInput]
     answers: NotRequired[tuple[str, str | None]]  # set if it answers one row at a time: the new column, and its type
 
 

@@ -45,7 +45,13 @@ class Traits(NamedTuple):
     is_watched: bool = False
     """It runs code that may read anything, so its runner watches it and records what it read with the version."""
     incremental: Incremental | None = None
-    """Set if it can run on the new rows of some inputs alone."""
+    """Set if it is given only the new rows of some inputs, and adds to what it has."""
+    can_be_partial: bool = False
+    """When only its inputs have changed, its runner may redo just what that touches, with the same result."""
+    demand: Incremental | None = None
+    """Set if the user demands such partial builds, however small the data."""
+    needs_pieces: bool = False
+    """Each row may cost it much, so it and all above it keep what is unchanged, however small the data."""
     is_view: bool = False
     """Nothing is stored for it: its readers run its SQL."""
     can_be_view: bool = False

@@ -64,6 +64,11 @@ class Graph:
                     ordered.append(reader)
         return ordered, [each for each, count in waiting.items() if count > 0]
 
+    @cached_property
+    def kept_in_pieces(self) -> set[Transform]:
+        """The steps that need their inputs' unchanged rows to stay as they are, and all above them."""
+        return self._reach((each for each in self.transforms if each.traits.needs_pieces), self.before)
+
     def is_readable(self, name: DatasetName) -> bool:
         return name in self.producers and not self.producers[name].traits.writes_outside
 

@@ -10,7 +10,7 @@ from headwater.programs import Function
 from headwater.records import record
 from headwater.scan import Found, Scanning, Unlinked
 from headwater.transforms import Spec, Traits, Transform
-lazy from headwater.run.runners import python
+lazy from headwater.run.runners import python, rowwise
 lazy from headwater.run.runners.context import StepContext
 lazy from headwater.run.runners.protocol import StepRequest, StepResult
 lazy from headwater.scan.python import scheme_1
@@ -31,6 +31,8 @@ class PythonSpec(Kind):
             keeps_history=True,
             is_watched=True,
             incremental=self.function["incremental"],
+            can_be_partial="rowwise" in self.function,
+            needs_pieces="rowwise" in self.function or bool(self.function["incremental"]),
             engine=self.function["engine"],
         )
 
@@ -64,6 +66,8 @@ class PythonSpec(Kind):
                     yield Unlinked(declarations.outputs, link)
 
     def run(self, request: StepRequest, context: StepContext) -> StepResult:
+        if "rowwise" in self.function:
+            return rowwise.run(self.function, self.function["rowwise"], request, context)
         return python.run(self.function, request, context)
 
 

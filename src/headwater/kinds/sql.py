@@ -15,7 +15,7 @@ from headwater.scan.facts import Part, SqlFacts
 from headwater.scan.naming import name_of
 from headwater.scan.sql.linking import LinkedSql, dataset_of_parts, problems_in
 from headwater.transforms import Traits, Transform
-lazy from headwater.run.runners import incremental, spark_sql, sql, view
+lazy from headwater.run.runners import spark_sql, sql, view
 lazy from headwater.run.runners.context import StepContext
 lazy from headwater.run.runners.protocol import StepRequest, StepResult
 lazy from headwater.scan.sql.script import read_query
@@ -38,7 +38,8 @@ class SqlSpec(Kind):
             reads_only_outside=False,
             keeps_history=False,
             decodes_files=bool(self.program.file_tables),
-            incremental=self.incremental,
+            can_be_partial=self.engine == "duckdb" and not self.is_view,
+            demand=self.incremental,
             is_view=self.is_view,
             can_be_view=self.can_be_view,
             engine=self.engine,
@@ -62,8 +63,6 @@ class SqlSpec(Kind):
     def run(self, request: StepRequest, context: StepContext) -> StepResult:
         if self.is_view:
             return view.run(self.program, request, context)
-        if self.incremental:
-            return incremental.run(self.program, self.incremental, request, context)
         if self.engine == "spark":
             return spark_sql.run(self.program, request, context)
         return sql.run(self.program, request, context)

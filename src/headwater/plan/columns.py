@@ -41,6 +41,12 @@ def comparisons(
     return found
 
 
+def columns_read(use: ColumnUse, version: Built) -> list[Column]:
+    """In the version's order."""
+    seen = _seen_by(use, version)
+    return [column for column in version.columns if column in seen.by_name or column in seen.by_star]
+
+
 def _read(use: ColumnUse, old: Built, new: Built) -> list[str] | None:
     """The columns that are read, if both versions have them alike."""
     seen = _seen_by(use, new)

@@ -76,7 +76,7 @@ def recipe_of(
 ) -> Recipe:
     """With an input that is yet to be built, the recipe can be explained, but it matches nothing."""
     traits, setup = transform.traits, {**transform.libraries, "timezone": settings.timezone}
-    if (how := traits.incremental) and how["strategy"] != "python":  # the directive decides the order of the rows
+    if how := traits.demand:  # the directive decides how the rows are stored, and may decide their order
         setup["@incremental"] = " ".join([how["strategy"], *how.get("key", ()), "on", *how["drivers"]])
     if settings.encoding and traits.decodes_files:
         setup["encoding"] = settings.encoding

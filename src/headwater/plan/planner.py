@@ -80,7 +80,7 @@ def make_plan(rebuilder: Rebuilder, selection: Selection, branch_name: str, loos
             kind=transform.kind,
             outputs=list(transform.outputs),
             depends_on=list(dict.fromkeys(each.target for each in graph.waits_for(transform) if each in due_steps)),
-            reason=in_words(due_steps[transform].reason),
+            reason=in_words(_with_extent(due_steps[transform])),
             action=due_steps[transform].action,
         )
         for transform in sorted(due_steps, key=lambda each: each.traits.writes_outside)  # nothing waits for those
@@ -118,6 +118,11 @@ def foresee(rebuilder: Rebuilder, transforms: Iterable[Transform]) -> dict[Trans
             is_routine = isinstance(verdict, Run | Fail) and verdict.is_routine
             forecasts[transform] = Forecast(verdict, action_of(verdict), verdict.reason, is_routine, awaited)
     return forecasts
+
+
+def _with_extent(forecast: Forecast) -> Reason:
+    extent = forecast.verdict.extent if isinstance(forecast.verdict, Run) else None
+    return (*forecast.reason, extent) if extent else forecast.reason
 
 
 def _broken(transform: Transform) -> Fail:

@@ -73,10 +73,14 @@ class Why(Enum):
     IF_STILL_HAS_ROWS = "if {names} still has all its earlier rows"
     UNLESS_CHANGES = "unless {names} changes"
 
-    # It could run on new rows alone, but does not.
+    IN_PART = "redoes only what the change touches"
+
+    # It could run in part, or on new rows alone, but does not.
     IN_FULL = "runs in full"
     IN_FULL_BECAUSE = "runs in full, as {parts}"
-    IS_SORTED = "it ends in ORDER BY, and new rows would lose their place"
+    CANNOT_BE_SLICED = "runs in full, as {text}"
+    NOT_IN_PIECES_YET = "it is not stored in pieces yet"
+    READS_FILES_BY_PATH = "it reads files by their path, and not as a source"
     IS_UNSTEADY = "it can give other rows each time"
     OUTPUTS_FROM_DIFFERENT_RUNS = "its outputs come from different runs"
     ALSO_READS_ALL = "it also reads all of {names}"

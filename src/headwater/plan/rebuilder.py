@@ -16,6 +16,7 @@ from headwater.plan.experiments import has_other_variables, overrides_of, relabe
 from headwater.plan.fingerprint import SCHEME, Inputs, Matches, differences, fingerprint, match_files, recipe_of
 from headwater.plan.history import discarded_by, is_history, lost_files, undecided
 from headwater.plan.increments import InFull, added_rows, new_files
+from headwater.plan.partial import is_sliced, with_extent
 from headwater.plan.policy import BuildPolicy
 from headwater.plan.reasons import Cause, Reason, Why
 from headwater.plan.snapshot import BranchSnapshot
@@ -80,13 +81,17 @@ class Rebuilder:
             if is_source and (pinned := holds.pinned(transform, present, work, self.snapshot, self.policy, self.tree)):
                 return pinned
             verdict = self._carried_over(transform, work, present, inputs) or verdict
-        if self.policy.verify and (transform.traits.incremental or _may_have_grown(transform)):
+        if self.policy.verify and (
+            transform.traits.incremental or _may_have_grown(transform) or is_sliced(transform, present)
+        ):
             is_up_to_date, verdict = isinstance(verdict, Skip), _to_be_verified(transform, verdict, work, present)
             if is_up_to_date:
                 return verdict
         if not isinstance(verdict, Run) or (verdict.carries_over and verdict.is_certain):
             return verdict
         verdict = self._with_comparisons(transform, verdict, present, inputs, is_forecast=rewritten is not None)
+        if transform.traits.can_be_partial:
+            return with_extent(transform, verdict, present, self.graph)
         return self._with_increment(transform, verdict, present, inputs, rewritten or {})
 
     def _work(self, transform: Transform, present: list[Version], matches: Matches, recipe: Recipe) -> Work:
@@ -287,10 +292,6 @@ class Rebuilder:
         assert work and traits.incremental
         if not present:
             raise InFull(None)
-        if traits.incremental.get("is_sorted"):
-            raise InFull(Cause(Why.IS_SORTED))
-        if transform.always and not traits.is_watched:
-            raise InFull(Cause(Why.IS_UNSTEADY))
         if (changed_read := self._changed_read(present[0])) and not may_have_fetched(present[0]):
             raise InFull(changed_read)
         before = self._recipe_before(transform, work.recipe, present, inputs)

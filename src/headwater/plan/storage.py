@@ -43,7 +43,7 @@ def choose(graph: Graph, figures: Mapping[str, Figures], kept: Mapping[str, str]
     for transform, shape in shapes.items():
         name = transform.target
         varies = _varies(transform, shape, figures.get(name), unsteady)
-        if not transform.traits.can_be_view and not transform.traits.incremental:
+        if not transform.traits.can_be_view and not transform.traits.demand:
             reasons[transform] = "its code says so" if transform.traits.is_view else "its code makes it a table"
         elif why := kept.get(name) or _needed(graph, transform, shape) or varies:
             reasons[transform] = why
@@ -68,14 +68,14 @@ def choose(graph: Graph, figures: Mapping[str, Figures], kept: Mapping[str, str]
 
 def _needed(graph: Graph, transform: Transform, shape: QueryShape) -> str | None:
     readers = graph.after(transform)
-    if transform.traits.incremental:
+    if transform.traits.demand:
         return "it is incremental"
     if not readers:
         return "it is an output: nothing reads it"
     for reader in readers:
         if reader.traits.writes_outside:
             return "it is exported"
-        if reader.traits.incremental:
+        if reader.traits.demand or reader.traits.incremental:
             return f"it feeds the incremental `{reader.target}`"
         if reader.traits.engine == "spark":
             return f"Spark reads it, in `{reader.target}`"

@@ -29,6 +29,9 @@ class Work(NamedTuple):
     only_verifies: bool = False  # it is up to date, so the full run's rows are compared and thrown away
     new_files: Sequence[str] | None = None  # set for a source that has only gained these
     drivers: Mapping[DatasetName, Driver] | None = None  # set if it runs on the new rows of these alone
+    is_partial: bool = False  # only its inputs differ from the present output's, so it may redo just what that touches
+    in_pieces: bool = False  # it or a step below demands partial builds, however small the data
+    as_written: bool = False  # run the user's code once on all rows, with no thought for the next build
 
 
 class Skip(NamedTuple):
@@ -57,6 +60,7 @@ class Run(NamedTuple):
     carries_over: bool = False  # it holds history and has nothing to add, so its rows get the new recipe
     rewrite: Cause | None = None  # set where its outputs are known not to just gain rows
     comparisons: Sequence[Comparison] = ()  # if there are any and all agree, the present rows are right after all
+    extent: Cause | None = None  # whether it redoes only a part, where that is in question
 
 
 class Fail(NamedTuple):

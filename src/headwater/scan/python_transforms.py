@@ -31,7 +31,8 @@ class Declarations:
         self.checks: list[DeclaredCheck] = []
         self.inputs: dict[DatasetName, int | None] = {}
         self.drivers: list[DatasetName] = []  # the inputs that it takes with incremental=True
-        self.read_whole: list[DatasetName] = []  # those that it takes without
+        self.rowwise: list[DatasetName] = []  # the one that it takes with rowwise=True
+        self.read_whole: list[DatasetName] = []  # those that it takes with neither
         self.columns: dict[str, ColumnUse] = {}
         self.files: list[str] = []
         self.variables: dict[str, Any] = {}
@@ -47,7 +48,7 @@ class Declarations:
                     self.outputs.append(dataset_name(name))
                     self.checks += declared_checks(dataset_name(name), each["checks"], each["warn"], line)
                 case "Input":
-                    self._add_input(dataset_name(name), each["columns"], each["incremental"], line)
+                    self._add_input(dataset_name(name), each, line)
                 case "File":
                     self.files.append(name)
                     self.allow_empty |= each["allow_empty"]
@@ -59,11 +60,16 @@ class Declarations:
                 case "Var":
                     self.variables[fold(name)] = settings.vars[fold(name)]
 
-    def _add_input(self, name: DatasetName, columns: list[str] | None, is_incremental: bool, line: int | None) -> None:
+    def _add_input(self, name: DatasetName, declaration: dict[str, Any], line: int | None) -> None:
         self.inputs.setdefault(name, line)
-        (self.drivers if is_incremental else self.read_whole).append(name)
+        if declaration["incremental"]:
+            self.drivers.append(name)
+        elif declaration["rowwise"]:
+            self.rowwise.append(name)
+        else:
+            self.read_whole.append(name)
         use = self.columns.setdefault(name, {"names": [], "must_exist": [], "all_but": None})
-        if columns:
+        if columns := declaration["columns"]:
             use["names"] += map(fold, columns)
         else:
             use["all_but"] = []
@@ -101,6 +107,7 @@ def link_function(
     libraries = scanning.libraries.reached_from(reach.libraries | frames)
     if declared["engine"] == "spark":
         libraries = libraries | scanning.libraries.spark
+    read_whole = [*declarations.read_whole, *through_project]
     function: Function = {
         "module": module.name,
         "name": declared["function"],
@@ -108,13 +115,15 @@ def link_function(
         "returns": declared["returns"],
         "parameters": declared["parameters"],
         "engine": declared["engine"],
-        "incremental": _incremental(declarations.drivers, [*declarations.read_whole, *through_project]),
+        "incremental": _incremental(declarations.drivers, read_whole),
         "declares_no_input": declares_no_input,
         "seeded": sorted(seeded),
         "uses_project": uses_project,
         "undeclared": sorted(undeclared_kinds),
         "paths": [path for _, unit in reached for path in unit["paths"]],
     }
+    for name in declarations.rowwise:
+        function["rowwise"] = {"dataset": name, "is_also_whole": name in read_whole}
     transform = Transform(
         id=declarations.id,
         spec=spec_of(function),

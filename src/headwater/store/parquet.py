@@ -82,8 +82,7 @@ def scan(paths: Sequence[str]) -> str:
 def select(paths: Sequence[str], columns: Sequence[Column]) -> str:
     """A query for the rows in `paths`, with their logical types."""
     if not paths:
-        blanks = (f"{_typed('NULL', column)} AS {identifier(column.name)}" for column in columns)
-        return f"SELECT {', '.join(blanks)} WHERE false"
+        return f"SELECT {', '.join(map(blank, columns))} WHERE false"
     is_plain = len(paths) == 1 and not any(map(_needs_cast, columns))
     return f"SELECT {'*' if is_plain else select_list(columns)} FROM {scan(paths)}"
 
@@ -95,6 +94,11 @@ def select_list(columns: Sequence[Column]) -> str:
         f"{_typed(name, column)} AS {name}" if _needs_cast(column) else name
         for name, column in zip(names, columns, strict=True)
     )
+
+
+def blank(column: Column) -> str:
+    """An item of a select list: NULL, with the column's name and type."""
+    return f"{_typed('NULL', column)} AS {identifier(column.name)}"
 
 
 def _needs_cast(column: Column) -> bool:

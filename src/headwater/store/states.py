@@ -76,3 +76,12 @@ class ViewDefinition(NamedTuple):
     matches: dict[str, dict[str, str]]  # for each path or glob: the name of each file, and its path on disk
     depth: int  # how many views are stacked in it, itself included
     variables: Mapping[str, Any] = {}  # only the first release stored views that use any
+
+
+@record()
+class Slicing:
+    """How a transform's output was made, which tells whether the next build may redo only a part of it."""
+
+    method: str  # such as "pieces" or "keys"; empty if it can only run in full
+    obstacle: str = ""  # why that is; the words follow "as"
+    keeps_order: bool = False  # a full build's order is fixed, and it has that order

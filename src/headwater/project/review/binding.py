@@ -138,7 +138,7 @@ class Binder:
                 prepared.execute(statement)
             found = [_describe(session, f"FROM {qualified(p)}")[1] for p in prepared.program.created.values()]
             if prepared.program.query:
-                with prepared.query(may_run=not transform.traits.incremental) as query:
+                with prepared.query(may_run=not transform.traits.demand) as query:
                     found.append(_describe(session, query)[1])
         except HeadwaterError as error:
             # With no rows a PIVOT makes no columns, so only the loss of a column that an input had proves anything.

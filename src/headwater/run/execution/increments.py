@@ -9,6 +9,7 @@ from headwater.run.runners.append import NotIncremental
 from headwater.run.runners.context import Runner, StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.store import Content
+from headwater.store.states import Slicing
 from headwater.wording import listed
 
 
@@ -29,19 +30,26 @@ def run_on_new_rows(run: Runner, request: StepRequest, context: StepContext) -> 
 
 
 def verify(run: Runner, request: StepRequest, context: StepContext) -> StepResult:
-    """For a step that is up to date, or a source that has gained files."""
+    """For a step that is up to date, or that may redo only a part of its rows."""
     result = StepResult([], "verified") if request.work.only_verifies else run(request, context)
     _compare_with_full_run(run, request, context, result.outputs or list(request.present.values()))
     return result
 
 
 def _compare_with_full_run(run: Runner, request: StepRequest, context: StepContext, grown: Sequence[Content]) -> None:
-    """A source that was loaded file by file must also have its rows in the same order."""
-    is_source = bool(request.transform.traits.source_files)
-    if is_source:
+    """Where a full run's order is fixed, the rows must also be in that order."""
+    traits = request.transform.traits
+    if traits.source_files:
         hint = f"`headwater build {request.target} --force` loads all its files anew"
-    else:
+    elif traits.incremental:
         hint = "its strategy does not suit its code: mend that, then build it with --full-refresh"
-    in_full = run(replace(request, work=request.work._replace(drivers=None, new_files=None)), context)
+    elif traits.needs_pieces:
+        hint = "its result for a row depends on other rows: take rowwise=True out"
+    else:
+        hint = f"if its query has ties, break them; `headwater build {request.target} --force` makes all rows anew"
+    in_full = run(replace(request, work=request.work._replace(drivers=None, new_files=None, as_written=True)), context)
     for incremental, full in zip(grown, in_full.outputs, strict=True):
-        compare(context, incremental, full, hint, in_order=is_source)
+        slicing = incremental.state.read(Slicing)
+        compare(
+            context, incremental, full, hint, in_order=bool(traits.source_files or (slicing and slicing.keeps_order))
+        )

@@ -130,9 +130,13 @@ class Steps:
             why = in_words(run.reason) if run.carries_over else "the columns that it reads are as they were"
             return Outcome(drafts, reused=True, reason=why)
         reason = result.how or in_words(run.reason)
+        if extent := result.extent or (run.extent and str(run.extent)):
+            reason = f"{reason}; {extent}"
         if not result.outputs:
             return Outcome(list(present.values()), reused=True, reason=reason)
         seconds = time.monotonic() - began
+        if result.is_partial:  # a version records what a full run takes
+            seconds = max(seconds, present[transform.target].seconds)
         drafts = [
             Draft.of(each, slot=slot, seconds=seconds, checked=(), **made) for slot, each in enumerate(result.outputs)
         ]
@@ -140,7 +144,8 @@ class Steps:
 
     def _result_of(self, request: StepRequest, context: StepContext) -> StepResult:
         work = request.work
-        if work.drivers is None and not (work.only_verifies or (work.verify and work.new_files)):
+        is_compared = work.verify and (work.new_files or request.transform.traits.can_be_partial)
+        if work.drivers is None and not (work.only_verifies or is_compared):
             return self._runner(request, context)
         run = increments.verify if work.drivers is None else increments.run_on_new_rows
         return run(self._runner, request, context)

@@ -34,6 +34,8 @@ class StepRequest:
 class StepResult:
     outputs: Sequence[Content]  # in the order of the transform's outputs
     how: str | None = None  # what the runner did, where that says more than the planner's reason
+    extent: str | None = None  # how much it redid, or why it redid all
+    is_partial: bool = False  # it kept some of the present rows, so its time says nothing of a full run's
 
 
 UNCHANGED = StepResult([], "its source is unchanged")

@@ -14,13 +14,24 @@ from headwater.run.runners import append, folders
 from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.store import Content
+from headwater.store.pieces import Piece
 from headwater.store.states import NOTHING_OBSERVED, Observed, Read
 
 
 def run(function: Function, request: StepRequest, context: StepContext) -> StepResult:
+    began_ns = time.time_ns()
+    result = call(function, request, context)
+    observed = observed_in(function, result, began_ns, request, context)
+    holds_history = observed.accumulates or bool(observed.outside)
+    outputs = (_stored(name, result, request, context) for name in request.transform.outputs)
+    return StepResult([replace(each, observed=observed, holds_history=holds_history) for each in outputs])
+
+
+def call(function: Function, request: StepRequest, context: StepContext, piece: Piece | None = None) -> FunctionResult:
+    """Call the function once. Its outputs are left in scratch space."""
     transform, work = request.transform, request.work
     starts_anew = work.full_refresh or (function["incremental"] and work.drivers is None)
-    call = FunctionCall(
+    message = FunctionCall(
         function=function,
         inputs=request.inputs,
         outputs=list(transform.outputs),
@@ -31,25 +42,22 @@ def run(function: Function, request: StepRequest, context: StepContext) -> StepR
         seen_rows=None if work.drivers is None else {name: each.seen_rows for name, each in work.drivers.items()},
         new_rows=request.new_rows,
         previous={} if starts_anew else request.present,
+        piece=piece,
     )
-    context.store.fetch([*call.inputs.values(), *call.new_rows.values(), *call.previous.values()])
+    context.store.fetch([*message.inputs.values(), *message.new_rows.values(), *message.previous.values()])
     workers = context.engines.python()
-    began_ns = time.time_ns()
     with contextlib.ExitStack() as stack:
         if function["engine"] == "spark":
-            call = call._replace(spark=stack.enter_context(context.engines.spark().session(context.attempt)).url)
+            spark = stack.enter_context(context.engines.spark().session(context.attempt))
+            message = message._replace(spark=spark.url)
         stack.callback(workers.folder.settle)
-        result = workers.call(call, context.attempt)
+        result = workers.call(message, context.attempt)
     if problem := result.problem:
         raise StepError(problem.message, problem.hint, problem.file or transform.file, problem.line or transform.line)
     reads = {Read(kind, workers.folder.in_project(what)) for kind, what in result.reads}
     written = {what for kind, what in reads if kind == "written"}
     workers.folder.confirm_read(what for kind, what in reads if kind in PATH_KINDS and what not in written)
-    result = result._replace(reads=reads)
-    observed = _observed(function, result, began_ns, request, context)
-    holds_history = observed.accumulates or bool(observed.outside)
-    outputs = (_stored(name, result, request, context) for name in transform.outputs)
-    return StepResult([replace(each, observed=observed, holds_history=holds_history) for each in outputs])
+    return result._replace(reads=reads)
 
 
 def _stored(name: DatasetName, result: FunctionResult, request: StepRequest, context: StepContext) -> Content:
@@ -65,7 +73,7 @@ def _stored(name: DatasetName, result: FunctionResult, request: StepRequest, con
         return append.extend(context, session, present, append.fitted(context, present, output) if output.rows else [])
 
 
-def _observed(
+def observed_in(
     function: Function, result: FunctionResult, began_ns: int, request: StepRequest, context: StepContext
 ) -> Observed:
     """What the next plan must know of this run."""

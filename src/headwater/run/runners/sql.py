@@ -1,22 +1,82 @@
 """Runs a SQL transform on DuckDB."""
 
+from dataclasses import replace
+from functools import partial
+
 from headwater.programs import Program
+from headwater.run.engines.duckdb.engine import Session
 from headwater.run.engines.duckdb.prepared import Prepared, SqlCode
 from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.sql_text import qualified
+from headwater.store import Built, Content, Store, pieces
+from headwater.store.states import SavedState, Slicing
+lazy from headwater.run.runners import upsert
+lazy from headwater.run.runners.partial import running
+lazy from headwater.run.runners.partial.by_key import Upsert
+
+_SLOW_SECONDS = 5  # a step that takes this long is worth slicing, however few rows it reads
 
 
 def run(program: Program, request: StepRequest, context: StepContext) -> StepResult:
     transform = request.transform
     with context.session() as session:
         code, is_view = SqlCode.of(program, transform), transform.traits.is_view
+        is_sliced = _is_worth_slicing(request, context.store)
+        if is_sliced:
+            session.clear()
         prepared = Prepared(session, code, request.inputs, request.work.matches, is_view)
-        for statement in program.script:
-            prepared.execute(statement)
-        tables = [prepared.named(f"FROM {qualified(parts)}") for parts in program.created.values()]
-        written = [session.write(table, prepared.is_collated) for table in tables]
-        if program.query:
-            with prepared.query() as query:
-                written.append(session.write(query, prepared.is_collated))
-    return StepResult([context.keep(name, each) for name, each in zip(transform.outputs, written, strict=True)])
+        if how := transform.traits.demand:
+            with prepared.query(may_run=False) as query:
+                upsert.refuse_unknown_columns(session, how, query, transform.file)
+        if not is_sliced:
+            return StepResult(_as_written(request, context, session, prepared))
+        try:
+            if program.script:
+                raise running.CannotSlice("it is a script, and not one query")
+            return running.run(request, context, session, prepared, _upsert(request, session))
+        except running.CannotSlice as why:
+            state = SavedState.of(Slicing(method="", obstacle=str(why)))
+            outputs = [replace(each, state=state) for each in _as_written(request, context, session, prepared)]
+            return StepResult(outputs, extent=f"runs in full, as {why}" if request.present else None)
+
+
+def _is_worth_slicing(request: StepRequest, store: Store) -> bool:
+    work, present = request.work, request.present.get(request.target)
+    if work.as_written or request.transform.always or not request.inputs:
+        return False
+    if work.in_pieces or work.is_partial or (present and present.seconds > _SLOW_SECONDS):
+        return True
+    return sum(_rows(each, store) for each in request.inputs.values()) >= pieces.SMALL_ROWS
+
+
+def _rows(version: Built, store: Store) -> int:
+    """Of a view, those of the tables that it reads."""
+    tables, queue = {}, [version]
+    for each in queue:
+        if each.digest not in tables:
+            tables[each.digest] = each.rows or 0
+            queue += store.inputs_of(each).values() if each.view else ()
+    return sum(tables.values())
+
+
+def _upsert(request: StepRequest, session: Session) -> Upsert | None:
+    how = request.transform.traits.demand
+    if not how or how["strategy"] != "upsert":
+        return None
+    return Upsert(how["key"], partial(upsert.last_of_each_key, session, how))
+
+
+def _as_written(request: StepRequest, context: StepContext, session: Session, prepared: Prepared) -> list[Content]:
+    program = prepared.program
+    for statement in program.script:
+        prepared.execute(statement)
+    tables = [prepared.named(f"FROM {qualified(parts)}") for parts in program.created.values()]
+    written = [session.write(table, prepared.is_collated) for table in tables]
+    if program.query:
+        with prepared.query() as query:
+            its_upsert = _upsert(request, session)
+            written.append(
+                session.write(its_upsert.last_of_each_key(query) if its_upsert else query, prepared.is_collated)
+            )
+    return [context.keep(name, each) for name, each in zip(request.transform.outputs, written, strict=True)]

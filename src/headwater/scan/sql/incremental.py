@@ -95,5 +95,7 @@ def _trace(how: Incremental, tree: SyntaxTree, parser: Parser) -> bool:
         is_straight = len(arms) == 1 and all(query.get("from_table", table) is table for query, table in arms[0].route)
         keeps_order = is_straight and all(query["type"] == "SELECT_NODE" for query, _ in arms[0].route) and not ordered
     if any(each.dataset == driver and each not in anchors for each in inlined.references):
-        raise Obstacle(f"reads `{driver}` where a new row can change earlier rows, as in a subquery or a join to itself")
+        raise Obstacle(
+            f"reads `{driver}` where a new row can change earlier rows, as in a subquery or a join to itself"
+        )
     return keeps_order

@@ -66,7 +66,7 @@ def column(source: int, name: str) -> Node:
 class Resolver:
     def __init__(self, columns_of: ColumnsOf) -> None:
         self._columns_of = columns_of
-        self._selects: dict[int, Select] = {}
+        self._selects: dict[int, Select] = {}  # each holds its node, whose id is therefore never used again
 
     def select(self, node: Node, scope: CteScope) -> Select:
         """`scope` is that within the query. Each is resolved once, however many others read it."""
@@ -106,7 +106,7 @@ class Select:
     """The select list of one SELECT, resolved, and the means to resolve the names in its other clauses."""
 
     def __init__(self, node: Node, sources: list[FromItem]) -> None:
-        self.sources, self._from = sources, node["from_table"]
+        self.node, self.sources, self._from = node, sources, node["from_table"]
         self._aliases: dict[str, Node] = {}  # an item sees those before it, and a clause sees all
         self._items: list[ResultColumn | Node] = []  # a star stays as it is where its columns are not known
         for item in node["select_list"]:

@@ -159,9 +159,12 @@ class Parser:
 
     def text_of(self, expression: Node) -> str:
         query = {"type": "SELECT_NODE", "cte_map": {}, "select_list": [expression], "from_table": {"type": "EMPTY"}}
-        tree = json.dumps({"statements": [{"node": query | {"aggregate_handling": "STANDARD_HANDLING"}}]})
-        text: str = self._connection.execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()[0][0]
-        return text.removeprefix("SELECT ")
+        return self.sql_of(query | {"aggregate_handling": "STANDARD_HANDLING"}).removeprefix("SELECT ")
+
+    def sql_of(self, query: Node) -> str:
+        tree = json.dumps({"statements": [{"node": query}]})
+        text: str = self._connection.execute(f"SELECT json_deserialize_sql({literal(tree)})").fetchall()[0][0]
+        return text
 
     @cached_property
     def aggregates(self) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
@@ -43,6 +44,7 @@ class DuckDatabase:
         self.opened: set[str] = set()  # the files of every version that was selected
         self._lock = threading.Lock()
         self._has_dialect_macros = False
+        self._aggregates: frozenset[str] = frozenset()
 
     def aside(self, extension: str = "") -> str:
         """A new path in scratch space."""
@@ -54,6 +56,12 @@ class DuckDatabase:
             if not self._has_dialect_macros:
                 self.connection.execute(dialect_macros.definitions())
                 self._has_dialect_macros = True
+
+    def aggregates(self, ask: Callable[[], frozenset[str]]) -> frozenset[str]:
+        """The aggregate functions. To `ask` takes 25 ms, so that is done once."""
+        with self._lock:
+            self._aggregates = self._aggregates or ask()
+            return self._aggregates
 
     def close(self) -> None:
         self.connection.close()

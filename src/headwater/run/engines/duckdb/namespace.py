@@ -31,6 +31,10 @@ class Namespace:
         self._views: dict[str, str] = {}
         self.warnings: list[str] = []  # about the files that SQL has read in it
 
+    @property
+    def catalog(self) -> str:
+        return self._catalog
+
     def select(self, version: Content, after: int = 0) -> str:
         """A query for a version's rows, or for those `after` so many."""
         paths: list[str] = []

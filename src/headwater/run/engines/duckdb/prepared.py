@@ -66,9 +66,18 @@ class Prepared:
 
     def _set(self, variable: str, value: Any) -> str:
         """A session variable, unlike a parameter, also works in a macro, a view or a PIVOT."""
-        name = f"v{digests.of_value(repr((variable, value)))[:32]}"
+        name = _name_of(variable, value)
         self._session.cursor.execute(f"SET VARIABLE {name} = ?", [value])
         return f"getvariable('{name}')"
+
+    @contextmanager
+    def lent_to(self, other: Namespace) -> Iterator[None]:
+        """Let another session see this one's tables, macros and variables, so that two queries can run at once."""
+        for variable, value in self._code.variables.items():
+            other.cursor.execute(f"SET VARIABLE {_name_of(variable, value)} = ?", [value])
+        other.cursor.execute(f"USE {self._session.catalog}")
+        yield
+        other.cursor.execute(f"USE {other.catalog}")
 
     def _read(self, pattern: str) -> str:
         session, engine, files = self._session, self._session.engine, self._matches[pattern]
@@ -137,6 +146,10 @@ class Prepared:
                 self._session.cursor.execute(f"CREATE TEMP TABLE __result AS {text}")
                 text = "FROM __result"
             yield self.named(text)
+
+
+def _name_of(variable: str, value: Any) -> str:
+    return f"v{digests.of_value(repr((variable, value)))[:32]}"
 
 
 def _own_folders_only(files: list[tuple[str, str]], call: str, statement: Statement) -> str:

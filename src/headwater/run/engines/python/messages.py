@@ -11,6 +11,7 @@ from headwater.programs import Function
 from headwater.run.engines.duckdb.namespace import Written
 from headwater.run.engines.outputs import Folder, Parts
 from headwater.store import Built, Content
+from headwater.store.pieces import Piece
 from headwater.store.states import Read
 
 
@@ -37,6 +38,7 @@ class FunctionCall(NamedTuple):
     new_rows: Mapping[DatasetName, Content]  # stands in for a driver whose new rows are not its last ones
     previous: Mapping[DatasetName, Built]
     spark: str | None = None  # the address of its session, if it runs on Spark
+    piece: Piece | None = None  # all that it is given of its rowwise input
 
 
 class FunctionResult(NamedTuple):

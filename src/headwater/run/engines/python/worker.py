@@ -74,8 +74,14 @@ class Invocation:
         self.replaces = False
 
     def previous(self, name: DatasetName) -> Table | None:
+        self._refuse_if_rowwise("look at .previous")
         self.read_previous.add(name)
         return self._table(self._call.previous[name]) if name in self._call.previous else None
+
+    def _refuse_if_rowwise(self, action: str) -> None:
+        if "rowwise" in self._call.function:
+            hint = "write only what the given rows make; to accumulate, use incremental=True in its place"
+            raise StepError(f"a transform with rowwise=True cannot {action}", hint)
 
     def _table(self, version: Content, after: int = 0) -> Table:
         table = self._session.table(version, after)
@@ -141,6 +147,9 @@ class Invocation:
     def _argument(self, declaration: dict[str, Any]) -> Any:
         name = declaration["name"]
         match declaration["declares"]:
+            case "Input" if declaration["rowwise"] and self._call.piece:
+                rows = self._session.select_pieces([self._call.piece], self._call.inputs[dataset_name(name)].columns)
+                return Table(lambda: self._session.cursor.sql(rows)).only(declaration["columns"])
             case "Input":
                 seen = self._call.seen_rows if declaration["incremental"] else None
                 versions = {**self._call.inputs, **(self._call.new_rows if seen else {})}
@@ -175,6 +184,7 @@ class Invocation:
         if (mode == "append" or (mode is None and self._call.seen_rows is not None)) and name in self._call.previous:
             self.appended.add(name)
         if mode == "append":
+            self._refuse_if_rowwise("append")
             self.read_previous.add(name)
         self.replaces |= mode == "replace"
         if name in self.outputs:

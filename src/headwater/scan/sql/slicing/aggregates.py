@@ -9,6 +9,8 @@ from headwater.scan.sql.slicing.nodes import (
     call,
     called,
     column_named,
+    distinct_as_groups,
+    has_groups,
     is_aggregate,
     select_from,
     table_named,
@@ -33,6 +35,9 @@ class Split(NamedTuple):
 
 def split(query: Node, tracer: Tracer, names: list[str], table: str) -> Split:
     """`names` are those of the SELECT's columns, and `table` is to hold the partial results."""
+    query = distinct_as_groups(query, tracer.aggregates)
+    if not has_groups(query, tracer.aggregates):
+        raise Obstacle("does not aggregate")
     select = tracer.select(query)
     if select.outputs is None or len(select.outputs) != len(names) or "sample" in query:
         raise Obstacle("aggregates columns that cannot be told")
@@ -97,10 +102,14 @@ class _Rewriter:
         def term(expression: Node) -> Node:
             path = [fold(part) for part in expression.get("column_names", ())]
             is_of_result = len(path) == 1 and list(map(fold, names)).count(path[0]) == 1
-            return expression if is_of_result or expression["class"] in ("CONSTANT", "STAR") else self.clause(expression)
+            return (
+                expression if is_of_result or expression["class"] in ("CONSTANT", "STAR") else self.clause(expression)
+            )
 
         if "orders" in modifier:
-            return modifier | {"orders": [each | {"expression": term(each["expression"])} for each in modifier["orders"]]}
+            return modifier | {
+                "orders": [each | {"expression": term(each["expression"])} for each in modifier["orders"]]
+            }
         if "distinct_on_targets" in modifier:
             return modifier | {"distinct_on_targets": list(map(term, modifier["distinct_on_targets"]))}
         return modifier
@@ -119,7 +128,9 @@ class _Rewriter:
         sources = self._select.sources
 
         def swap(node: Node) -> Node | None:
-            return column_named(sources[node["source"]].alias, node["name"]) if node.get("class") == "RESOLVED" else None
+            return (
+                column_named(sources[node["source"]].alias, node["name"]) if node.get("class") == "RESOLVED" else None
+            )
 
         result: Node = transformed(value, swap)
         return result

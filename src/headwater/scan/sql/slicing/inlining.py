@@ -61,7 +61,9 @@ class Inlined(NamedTuple):
         nodes = list(walk(root))
         if any("cte" in node for node in nodes):
             nodes += walk(self.shared)
-        return [self.references[number] for number in sorted({node["reference"] for node in nodes if "reference" in node})]
+        return [
+            self.references[number] for number in sorted({node["reference"] for node in nodes if "reference" in node})
+        ]
 
 
 def inline(query: Node, names: Names, aggregates: frozenset[str], is_collated: bool) -> Inlined:
@@ -256,7 +258,7 @@ class _Expander:
             raise Obstacle("reads its CTEs and views too many times")
         definition = self._definitions[node["cte"]]
         given, own = node.get("column_name_alias", []), definition.get("aliases", [])
-        table = {key: node[key] for key in ("alias", "sample") if key in node}
+        table: Node = {key: node[key] for key in ("alias", "sample") if key in node}
         if given or own:
             table["column_name_alias"] = [*given, *own[len(given) :]]
         return table | {"type": "SUBQUERY", "subquery": {"node": self.expand(definition["query_node"])}}

@@ -48,7 +48,9 @@ class Macro(NamedTuple):
         named = {name for name, value in self._arguments(call).items() if any(map(_is_column, walk(value or {})))}
         nodes = list(walk(self.body))
         as_tables = {id(each) for node in nodes if node.get("function_name") == "query_table" for each in walk(node)}
-        return all(id(node) in as_tables for node in nodes if _is_column(node) and fold(node["column_names"][0]) in named)
+        return all(
+            id(node) in as_tables for node in nodes if _is_column(node) and fold(node["column_names"][0]) in named
+        )
 
 
 def _is_column(node: Node) -> bool:

@@ -31,6 +31,10 @@ def column_named(*path: str) -> Node:
     return {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": list(path)}
 
 
+def position(number: int) -> Node:
+    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "literal": {"kind": "INTEGER", "text": str(number)}}
+
+
 def table_named(name: str) -> Node:
     return {"type": "BASE_TABLE", "table_name": name, "qualified_name": {"path": [name]}}
 
@@ -80,3 +84,16 @@ def has_groups(query: Node, aggregates: frozenset[str]) -> bool:
     if query.get("aggregate_handling") == "FORCE_AGGREGATES" or query.keys() & {"group_sets", "having"}:
         return True
     return any(is_aggregate(each, aggregates) for each in own_expressions(query))
+
+
+def distinct_as_groups(query: Node, aggregates: frozenset[str]) -> Node:
+    """`SELECT DISTINCT` as `GROUP BY ALL`, where those are the same. Any other query is answered as it is."""
+    distinct, parts = modifier(query, "DISTINCT"), list(own_expressions(query))
+    if not distinct or "distinct_on_targets" in distinct or has_groups(query, aggregates):
+        return query
+    if any(each.get("class") in ("WINDOW", "SUBQUERY") or called(each) in ("unnest", "unlist") for each in parts):
+        return query
+    if not any(each.get("class") in ("COLUMN_REF", "STAR") for each in outside_subqueries(query["select_list"])):
+        return query
+    others = [each for each in query["modifiers"] if each is not distinct]
+    return query | {"modifiers": others, "aggregate_handling": "FORCE_AGGREGATES"}

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping
 
 from headwater.names import fold
+from headwater.scan.sql.slicing.inlining import Reference
 from headwater.scan.sql.slicing.nodes import (
     Obstacle,
     call,
     column_named,
+    distinct_as_groups,
     has_groups,
     modifier,
     own_expressions,
     transformed,
 )
-from headwater.scan.sql.slicing.tracing import Arm, Tracer
+from headwater.scan.sql.slicing.tracing import Arm, Route, Tracer
 from headwater.scan.sql.syntax import Node, walk
 
 PIECE = "__piece"
@@ -35,14 +37,28 @@ def only_arm(arm: Arm, no_rows_like: Callable[[Node], Node]) -> dict[int, Node]:
     return {id(union): union | {"children": [no_rows_like(union), side]} for union, side in unions}
 
 
-def carrying_piece(arm: Arm, tracer: Tracer) -> dict[int, Node]:
-    """Replacements by which each SELECT on the arm's way hands on the anchor's PIECE, as its last column."""
-    selects = [(query, table) for query, table in arm.route if query["type"] != "SET_OPERATION_NODE"]
-    return {id(query): _with_piece(query, table, tracer) for query, table in selects}
+def route_to(query: Node, reference: Reference, tracer: Tracer) -> Route:
+    """The way from a query down to one of its tables, which must lead through SELECTs alone."""
+    for source in tracer.select(query).sources if query["type"] == "SELECT_NODE" else ():
+        if source.node.get("reference") == reference.number:
+            return [(query, source.node)]
+        if "subquery" in source.node and reference in tracer.tree.references_in(source.node):
+            return [(query, source.node), *route_to(source.node["subquery"]["node"], reference, tracer)]
+    raise Obstacle("has a UNION")
 
 
-def _with_piece(query: Node, table: Node, tracer: Tracer) -> Node:
-    if query["type"] != "SELECT_NODE" or _sees_every_column(query, table, tracer):
+def carrying_piece(route: Route, tracer: Tracer, groups_by_piece: bool = False) -> dict[int, Node]:
+    """Replacements by which each SELECT on the way hands on the anchor's PIECE, as its last column.
+
+    A group goes with the first of its pieces, unless the SELECT is a GROUP BY ALL that `groups_by_piece`.
+    """
+    selects = [(query, table) for query, table in route if query["type"] != "SET_OPERATION_NODE"]
+    return {id(query): _with_piece(query, table, tracer, groups_by_piece) for query, table in selects}
+
+
+def _with_piece(query: Node, table: Node, tracer: Tracer, groups_by_piece: bool) -> Node:
+    query = distinct_as_groups(query, tracer.aggregates)
+    if query["type"] != "SELECT_NODE" or "alias" not in table or _sees_every_column(query, table, tracer):
         raise Obstacle("uses whole rows, or columns by their place")
     alias = fold(table["alias"])
     items = [
@@ -52,7 +68,7 @@ def _with_piece(query: Node, table: Node, tracer: Tracer) -> Node:
         for item in query["select_list"]
     ]
     piece = column_named(table["alias"], PIECE)
-    if has_groups(query, tracer.aggregates):  # a group goes with its first piece
+    if has_groups(query, tracer.aggregates) and not groups_by_piece:
         piece = call("min", piece)
     return query | {"select_list": [*items, piece | {"alias": PIECE}]}
 
@@ -68,4 +84,6 @@ def _sees_every_column(query: Node, table: Node, tracer: Tracer) -> bool:
     columns = next(source.columns for source in tracer.select(query).sources if source.node is table)
     others = transformed(query, lambda node: {"type": "EMPTY"} if node is table else None)
     is_named_alone = any([fold(part) for part in node.get("column_names", ())] == [alias] for node in walk(others))
-    return bool(modifier(query, "DISTINCT")) or (is_named_alone and alias not in (columns or ()))
+    distinct = modifier(query, "DISTINCT")
+    compares_rows = bool(distinct and "distinct_on_targets" not in distinct)
+    return compares_rows or (is_named_alone and alias not in (columns or ()))

@@ -37,6 +37,10 @@ class Key(NamedTuple):
     reference: Reference
     values: list[Node]
 
+    @property
+    def has_columns(self) -> bool:
+        return any("column_names" in node for node in walk(self.values))
+
 
 class Link(NamedTuple):
     """The rows of `children` count only where their key is among those of the rows of `parents` that count."""
@@ -51,12 +55,16 @@ class Trace(NamedTuple):
     whole_groups: list[Node]  # the queries each of whose groups goes into one slice only
 
 
+Route = list[tuple[Node, Node]]
+"""A way down a query: each SELECT with the table that it goes on in, and each UNION ALL with the side."""
+
+
 class Arm(NamedTuple):
     """One way through the UNION ALLs of a query that takes rows one by one. The arms, in turn, give its rows."""
 
     anchor: Reference | None  # None for a side of a UNION ALL that can only be computed whole
     links: list[Link]
-    route: list[tuple[Node, Node]]  # each SELECT on the way with its table, and each UNION ALL with its side
+    route: Route
 
 
 class Tables(NamedTuple):
@@ -95,6 +103,10 @@ class Tracer:
         else:
             inner = []
         return any(modifier(each, "ORDER") or self.has_inner_order(each) for each in inner)
+
+    def brings_rows_together(self, root: Node) -> bool:
+        queries = (node for node in walk(root) if "cte_map" in node and not is_union_all(node))
+        return any(query["type"] != "SELECT_NODE" or any(self._groupings(query)) for query in queries)
 
     def weight(self, root: Node) -> int:
         return sum(self._tables.weights[each] for each in self.tree.references_in(root))
@@ -233,7 +245,8 @@ class Tracer:
         select = self.select(query)
         if query["aggregate_handling"] != "FORCE_AGGREGATES":
             return [select.key(each) for each in query.get("group_expressions", [])]
-        return [each for each in select.values if not any(mixes_rows(node, self.aggregates) for node in walk(each))]
+        plain = (each for each in select.values if not any(mixes_rows(node, self.aggregates) for node in walk(each)))
+        return [each for each in plain if any(node.get("class") in ("RESOLVED", "OPEN") for node in walk(each))]
 
     def _sides(self, union: Node, names: list[str]) -> Iterator[tuple[Node, list[str]]]:
         """Each side of a set operation, with what it calls these columns."""
@@ -282,7 +295,9 @@ class Tracer:
         parents = self._origins_in(query, parent_values, is_plain=True)
         below = self._trace_table(self.select(query).sources[matches[0].child], child_values)
         goes_into_one_slice = key is not None and _follows_from(key, parent_values)
-        return Trace([], [Link(parents, below.anchors), *below.links], below.whole_groups if goes_into_one_slice else [])
+        return Trace(
+            [], [Link(parents, below.anchors), *below.links], below.whole_groups if goes_into_one_slice else []
+        )
 
     def _origins_in(self, query: Node, values: list[Node], is_plain: bool) -> list[Key]:
         """The tables in whose rows these values of a SELECT are found. `is_plain` if NULL stays NULL further up."""

@@ -1,0 +1,194 @@
+"""For a query whose result rows with one key depend only on input rows with that key: replaces the touched ones."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from headwater.columns import Column
+from headwater.names import fold
+from headwater.run.runners import append
+from headwater.run.runners.partial.changes import Changes, InFull, Keys, usable
+from headwater.run.runners.partial.method import Made
+from headwater.run.runners.partial.narrowing import Narrowing
+from headwater.run.runners.partial.query import SlicedQuery
+from headwater.run.runners.partial.writing import file_of, write_apart
+from headwater.run.runners.row_marks import pieces_with_keys
+from headwater.scan.sql.slicing.inlining import Reference
+from headwater.scan.sql.slicing.nodes import Obstacle, modifier, position, select_from, table_named
+from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, route_to
+from headwater.scan.sql.slicing.tracing import Key
+from headwater.scan.sql.syntax import Node
+from headwater.sql_text import identifier
+from headwater.store import Content, StoredFile, Version, parquet, pieces
+from headwater.store.versions import same_rows, table_of
+from headwater.wording import counted, listed
+
+_MOST = 1 / 2  # of the rows; past that, to find and replace them costs more than a full run
+_MOST_FILES = 100  # that DuckDB writes at once
+_MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
+
+
+class Upsert(NamedTuple):
+    key: list[str]
+    last_of_each_key: Callable[[str], str]  # from a query to a query
+
+
+def key_columns(query: SlicedQuery, columns: list[Column], is_wanted: Callable[[Key], bool] = bool) -> list[Column]:
+    """The columns of the result by which it is best sliced: those that come from the largest anchor."""
+    by_anchors: dict[tuple[Reference, ...], list[Column]] = defaultdict(list)
+    obstacles = []
+    for column, name in zip(columns, _traced_names(query, columns), strict=True):
+        try:
+            anchors = query.tracer.trace(query.tree.root, [name], with_links=False).anchors
+            _refuse_inexact(query, anchors, [column])
+        except Obstacle as obstacle:
+            obstacles.append(obstacle)
+            continue
+        if any(key.has_columns and is_wanted(key) for key in anchors):
+            by_anchors[tuple(key.reference for key in anchors)].append(column)
+    if not by_anchors:
+        raise obstacles[0] if obstacles else Obstacle("has no column by which its rows can be told apart")
+    return by_anchors[max(by_anchors, key=query.weight)][:_MOST_KEY_COLUMNS]
+
+
+def _traced_names(query: SlicedQuery, columns: list[Column]) -> list[str]:
+    """What the tracer calls the result's columns."""
+    names = query.tracer.names(query.tree.root) or [fold(each.name) for each in query.describe(query.tree.root)]
+    if len(names) != len(columns) or len(set(names)) < len(names):
+        raise Obstacle("has two columns of one name")
+    return names
+
+
+def _refuse_inexact(query: SlicedQuery, anchors: list[Key], columns: list[Column]) -> None:
+    """A key must be the same value in the result as in the anchor. Parquet's statistics can hide a NaN."""
+    if any(column.collation or column.type in ("DOUBLE", "FLOAT") for column in columns):
+        raise Obstacle("has only keys that are floating-point numbers or have a collation")
+    for reference, values in anchors:
+        no_rows = parquet.select([], query.versions[reference].columns)
+        found = query.session.relation(f"SELECT {', '.join(query.expressions(values))} FROM ({no_rows})").types
+        if list(map(str, found)) != [column.type for column in columns]:
+            raise Obstacle("changes the type of its key")
+
+
+class ByKey:
+    """`rows_per_row` is a guess at how many rows it gives for each of its anchor; None if they keep their places."""
+
+    name = "keys"
+    keeps_order = False
+
+    def __init__(
+        self,
+        query: SlicedQuery,
+        columns: list[Column],
+        key: list[Column],
+        rows_per_row: float | None,
+        upsert: Upsert | None = None,
+    ) -> None:
+        self._query, self._key, self._rows_per_row, self._upsert = query, key, rows_per_row, upsert
+        self._like, self._names = table_of(query.request.target, columns, []), [column.name for column in columns]
+        root, traced = query.tree.root, _traced_names(query, columns)
+        trace = query.tracer.trace(root, [traced[columns.index(column)] for column in key])
+        _refuse_inexact(query, trace.anchors, key)
+        if query.tracer.has_inner_order(root) or (upsert and modifier(root, "ORDER")):
+            raise Obstacle("has ORDER BY")
+        self._order = _order_by_result(root, traced)
+        self._order_matters = query.refuse_ties(root, trace.whole_groups) or bool(upsert)
+        self._rendered, self._anchors = query.render(root), trace.anchors
+        self._references = [each.reference for each in trace.anchors]
+        self._links = usable(trace.links, self._references, self._rendered.references)
+
+    def _sql(self, narrowing: Narrowing) -> str:
+        rows = self._query.sql(self._rendered, narrowing.shown, self._names)
+        return self._upsert.last_of_each_key(rows) if self._upsert else rows
+
+    def build(self) -> Content:
+        query = self._query
+        files = self._clustered()
+        if files is None:
+            files = append.stored(query.context, query.session, self._like, self._sql(Narrowing(query)))
+        return self._table(files)
+
+    def _table(self, files: list[StoredFile]) -> Content:
+        query, like = self._query, self._like
+        files = files or [file_of(query.context, like, query.session.write(parquet.select([], like.columns)))]
+        return table_of(like.dataset, like.columns, append.compacted(query.context, query.session, like, files))
+
+    def _clustered(self) -> list[StoredFile] | None:
+        """Groups come out in the order of their hashes, so that a change to one piece would rewrite every file.
+
+        They are therefore stored by the piece that they came from, where there are many and that can be told.
+        """
+        query, anchor = self._query, self._references[0]
+        own = pieces.pieces_of(query.versions[anchor])
+        files = int(query.rows([anchor]) * (self._rows_per_row or 0)) // pieces.PIECE_ROWS
+        if self._order or len(self._references) > 1 or min(files, len(own)) <= 2:
+            return None
+        try:
+            root = query.tree.root
+            rendered = query.render(root, carrying_piece(route_to(root, anchor, query.tracer), query.tracer))
+        except Obstacle:
+            return None
+        shown = {anchor: query.session.select_pieces(own, query.versions[anchor].columns, PIECE)}
+        file = f"{PIECE} // {-(-len(own) // min(files, _MOST_FILES))}"
+        rows = f"SELECT * REPLACE ({file} AS {PIECE}) FROM ({query.sql(rendered, shown, self._names)})"
+        return [file for own in write_apart(query.context, query.session, self._like, rows).values() for file in own]
+
+    def update(self, present: Version) -> Made:
+        query, context, session = self._query, self._query.context, self._query.session
+        if not (keys := self._touched(present)):
+            return Made(same_rows(present), "redid nothing, as the change touches none of its rows")
+        names = [column.name for column in self._key]
+        as_columns = f"FROM {keys.table} AS keys({', '.join(map(identifier, names))})"
+        found = pieces_with_keys(session, present, names, as_columns)
+        rewritten, anchor_rows = sum(each.piece.rows for each in found), query.rows(self._references)
+        self._refuse_if(rewritten > _MOST * anchor_rows, "the change touches rows all over its result")
+
+        narrowing = Narrowing(query, self._order_matters)
+        for anchor in self._anchors:
+            at_most = None if query.request.work.in_pieces else int(_MOST * query.rows(self._rendered.references))
+            narrowing.to_keys(anchor, keys, at_most)
+        narrowing.follow(self._links)
+        # An aggregate without GROUP BY gives a row even if it is shown none.
+        rows = f"FROM ({self._sql(narrowing)}) AS own {keys.matching([f'own.{identifier(name)}' for name in names])}"
+        content = append.replace_marked(
+            context, session, present, found, append.stored(context, session, present, rows)
+        )
+        if self._order:
+            content = self._sorted(content, self._order)
+        read = f"{narrowing.rows(self._references):,} of {counted(anchor_rows, 'row')}"
+        return Made(content, f"redid {counted(keys.rows, 'value')} of {listed(names)}, with {read}")
+
+    def _touched(self, present: Version) -> Keys | None:
+        query, references = self._query, self._rendered.references
+        changes = Changes(query, present, self._order_matters)
+        self._refuse_if(changes.rows_to_compare(references) > _MOST * query.rows(references), "much has changed")
+        if dataset := changes.unlinked(references, self._references, self._links):
+            raise InFull(f"a change in `{dataset}` can touch any row")
+        return changes.touched(self._anchors, self._links, matches_null=True)
+
+    def _refuse_if(self, is_costly: bool, why: str) -> None:
+        if is_costly and not self._query.request.work.in_pieces:
+            raise InFull(why)
+
+    def _sorted(self, content: Content, order: Node) -> Content:
+        query = self._query
+        ordered = query.render(select_from(table_named("__rows")) | {"modifiers": [order]})
+        rows = f"WITH __rows AS ({query.session.select(content)}) {ordered.text}"
+        return self._table(append.stored(query.context, query.session, self._like, rows))
+
+
+def _order_by_result(root: Node, names: list[str]) -> Node | None:
+    """The query's ORDER BY, by the places of the result's columns, so that it can sort the stored rows."""
+    if not (order := modifier(root, "ORDER")):
+        return None
+    terms = []
+    for term in order["orders"]:
+        expression = term["expression"]
+        path = [fold(part) for part in expression.get("column_names", ())]
+        is_all = expression.keys() - {"query_location", "query_location_length"} == {"class", "type", "columns"}
+        if len(path) == 1 and path[0] in names:
+            expression = position(names.index(path[0]) + 1)
+        elif expression["class"] != "CONSTANT" and not is_all:
+            raise Obstacle("is sorted by something other than its own columns")
+        terms.append(term | {"expression": expression})
+    return order | {"orders": terms}
