@@ -35,7 +35,8 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev  ## Takes about half an hour; see docs/performance.md
 	PATH="$(BIN):$$PATH" tests/benchmarks/install-peers build/peers
 	$(BIN)/python tests/benchmarks/race.py build/peers
-	for name in everything limits branches incremental optimize loads postgres_sync server; do \
+	$(BIN)/python tests/benchmarks/changes.py --peers build/peers
+	for name in everything limits branches optimize loads postgres_sync server; do \
 		$(BIN)/python tests/benchmarks/$$name.py || exit 1; \
 	done
 
