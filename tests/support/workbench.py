@@ -52,6 +52,10 @@ def piece_ids(content):
     return [piece.id for piece in pieces.pieces_of(content)]
 
 
+def present_of(ws, name):
+    return ws.project.store.versions.newest_tables()[name]
+
+
 class Workbench:
     def __init__(self, context, session, task):
         self.context, self.session, self._task = context, session, task

@@ -1,22 +1,17 @@
 """Whether two versions hold the same values in some columns, at a small part of the cost of reading them."""
 
-import os
-import re
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import duckdb
 
 from headwater.plan.columns import Comparison
 from headwater.run.engines.duckdb.engine import Session
-from headwater.sql_text import file_list, identifier
+from headwater.run.execution.parquet_chunks import Chunks
+from headwater.run.runners import exact_values
 from headwater.store import Built
-
-_BLOCK = 1 << 18
-_SECONDS_PER_VALUE = 6e-9  # to decode a value of each version and compare the two
-
-Chunk = tuple[str, int, int, Any]  # a file, where the chunk starts, its length, and how it is to be decoded
+from headwater.store.pieces import Piece, pieces_of
 
 
 class ColumnComparer:
@@ -37,26 +32,29 @@ class ColumnComparer:
 
 
 class _Pair:
+    """Two versions with equally many rows."""
+
     def __init__(self, old: Built, new: Built) -> None:
         self._old, self._new, self.lock = old, new, threading.Lock()
+        self._old_pieces, self._new_pieces = _unshared(old, new)
         self._known: dict[str, bool] = {}
-        self._chunks: list[dict[str, list[Chunk]]] = []
+        self._chunks: Chunks | None = None
 
     def agree(self, session: Session, columns: list[str], saving: Callable[[], float]) -> bool:
         """Equal bytes are equal values. Only where the row groups were cut differently are the values decoded."""
         unsettled = []
         for name in columns:
             if name not in self._known:
-                self._chunks = self._chunks or _chunks(session, self._old, self._new)
-                old, new = (side.get(name, []) for side in self._chunks)
-                if old and [chunk[3] for chunk in old] == [chunk[3] for chunk in new]:
-                    self._known[name] = all(map(_same_bytes, old, new, strict=False))
-                else:
+                self._chunks = self._chunks or Chunks(session, self._old_pieces + self._new_pieces)
+                if (is_same := self._chunks.same_bytes(self._old_pieces, self._new_pieces, name)) is None:
                     unsettled.append(name)
+                else:
+                    self._known[name] = is_same
             if self._known.get(name) is False:
                 return False
         if unsettled:
-            if (self._new.rows or 0) * len(unsettled) * _SECONDS_PER_VALUE > saving() / 3:
+            rows = sum(piece.rows for piece in self._new_pieces)
+            if rows * len(unsettled) * exact_values.SECONDS_PER_VALUE > saving() / 3:
                 return False
             if not self._same_values(session, unsettled):
                 return False
@@ -64,68 +62,25 @@ class _Pair:
         return True
 
     def _same_values(self, session: Session, names: list[str]) -> bool:
-        tests = []
-        for name, kind, collation in (column for column in self._new.columns if column.name in names):
-            old, new = (f"{side}.{identifier(name)}" for side in ("old", "new"))
-            if kind in ("DOUBLE", "FLOAT"):  # 0.0 = -0.0
-                tests.append(f"signbit({old}) <> signbit({new})")
-            elif collation or not re.fullmatch(
-                r"\w*INT(EGER)?|DECIMAL.*\d\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP[\w ]*|BLOB|UUID", kind
-            ):
-                if "VARIANT" in kind or "UNION" in kind:  # their text hides which type a value has
-                    return False
-                old, new = f"encode({old}::VARCHAR)", f"encode({new}::VARCHAR)"  # `=` calls 30 days a month
-            tests.append(f"{old} IS DISTINCT FROM {new}")
-        sides = f"({session.select(self._old)}) AS old POSITIONAL JOIN ({session.select(self._new)}) AS new"
-        return not session.cursor.execute(f"SELECT 1 FROM {sides} WHERE {' OR '.join(tests)} LIMIT 1").fetchall()
+        columns = [column for column in self._new.columns if column.name in names]
+        if not exact_values.can_compare(columns):
+            return False
+        old = session.select_pieces(self._old_pieces, self._old.columns)
+        new = session.select_pieces(self._new_pieces, self._new.columns)
+        return not session.cursor.execute(exact_values.first_difference(old, new, columns)).fetchall()
 
 
-def _chunks(session: Session, *versions: Built) -> list[dict[str, list[Chunk]]]:
-    """For each version, where the bytes of each column lie. A column that some file lacks is left out."""
-    paths = [session.engine.store.files.paths(version) for version in versions]
-    if not (distinct := list(dict.fromkeys(path for each in paths for path in each))):
-        return [{} for _ in versions]
-    nodes: dict[str, list[Any]] = {path: [] for path in distinct}
-    for path, *node in session.cursor.execute(
-        "SELECT file_name, name, num_children, [type, type_length, repetition_type, converted_type, logical_type]"
-        f" FROM parquet_schema({file_list(distinct)}) ORDER BY column_id"
-    ).fetchall():
-        nodes[path].append(node)
-    leaves = {path: list(_leaves(each)) for path, each in nodes.items()}
-    found: dict[str, dict[str, list[Chunk]]] = {path: {} for path in distinct}
-    for path, leaf, start, length, *decoding in session.cursor.execute(
-        "SELECT file_name, column_id, least(nullif(dictionary_page_offset, 0), data_page_offset),"
-        f" total_compressed_size, row_group_num_rows, compression FROM parquet_metadata({file_list(distinct)})"
-        " ORDER BY row_group_id, column_id"
-    ).fetchall():
-        column, shape = leaves[path][leaf]
-        found[path].setdefault(column, []).append((path, start, length, (shape, decoding)))
-    return [
-        {
-            name: [chunk for path in each for chunk in found[path][name]]
-            for name, _, _ in version.columns
-            if all(name in found[path] for path in each)
+def _unshared(old: Built, new: Built) -> tuple[list[Piece], list[Piece]]:
+    """The pieces of each but for those that the other has at the same place. So both lists cover the same rows."""
+
+    def by_place(version: Built) -> dict[Hashable, Piece]:
+        pieces = pieces_of(version)
+        places = itertools.accumulate((piece.rows for piece in pieces), initial=0)
+        # An id only speaks for versions with the same columns.
+        return {
+            (place, piece.id if old.columns == new.columns else (piece.file["name"], piece.start, piece.rows)): piece
+            for place, piece in zip(places, pieces, strict=False)
         }
-        for version, each in zip(versions, paths, strict=True)
-    ]
 
-
-def _leaves(nodes: list[Any]) -> Iterator[tuple[str, list[Any]]]:
-    """For each leaf of a Parquet schema, which comes depth first: its column, and that column's nodes so far."""
-    open_nodes, column = 0, list[Any]()
-    for node in nodes[1:]:
-        column = [*column, node] if open_nodes else [node]
-        open_nodes += (node[1] or 0) - bool(open_nodes)
-        if not node[1]:
-            yield column[0][0], column
-
-
-def _same_bytes(old: Chunk, new: Chunk) -> bool:
-    if old[:3] == new[:3] or old[2] != new[2]:
-        return old[2] == new[2]
-    with open(old[0], "rb", buffering=0) as first, open(new[0], "rb", buffering=0) as second:
-        for at in range(0, old[2], _BLOCK):
-            size = min(_BLOCK, old[2] - at)
-            if os.pread(first.fileno(), size, old[1] + at) != os.pread(second.fileno(), size, new[1] + at):
-                return False
-    return True
+    before, after = by_place(old), by_place(new)
+    return [before[key] for key in before if key not in after], [after[key] for key in after if key not in before]

@@ -15,6 +15,7 @@ from headwater.plan.history import refuse_to_replace
 from headwater.plan.reasons import in_words
 from headwater.run.engines.shared import Engines
 from headwater.run.execution.outcome import Outcome
+from headwater.run.execution.recutting import with_old_pieces
 from headwater.run.runners.context import FileChanged, Runner, StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.run.scheduler import Attempt
@@ -133,9 +134,8 @@ class Steps:
         if not result.outputs:
             return Outcome(list(present.values()), reused=True, reason=reason)
         seconds = time.monotonic() - began
-        drafts = [
-            Draft.of(each, slot=slot, seconds=seconds, checked=(), **made) for slot, each in enumerate(result.outputs)
-        ]
+        outputs = with_old_pieces(request, result, context, lambda: self._seconds_below(transform))
+        drafts = [Draft.of(each, slot=slot, seconds=seconds, checked=(), **made) for slot, each in enumerate(outputs)]
         return Outcome([_older_twin(each, present.get(each.dataset)) for each in drafts], reused=False, reason=reason)
 
     def _result_of(self, request: StepRequest, context: StepContext) -> StepResult:
@@ -144,6 +144,11 @@ class Steps:
             return self._runner(request, context)
         run = increments.verify if work.drivers is None else increments.run_on_new_rows
         return run(self._runner, request, context)
+
+    def _seconds_below(self, transform: Transform) -> float:
+        """How long full runs of all the steps below it took."""
+        below = (each for each in self._rebuilder.graph.walk([transform], "downstream") if each is not transform)
+        return sum(pointer.version.seconds for each in below if (pointer := self._snapshot.pointers.get(each.target)))
 
     @cached_property
     def _comparer(self) -> ColumnComparer:

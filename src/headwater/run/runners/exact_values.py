@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from headwater.columns import Column
 from headwater.sql_text import identifier
 
+SECONDS_PER_VALUE = 6e-9  # for `first_difference` to decode a value of each side and compare the two
+
 _PLAIN = re.compile(r"\w*INT(EGER)?|DECIMAL\([\d, ]+\)|VARCHAR|BOOLEAN|DATE|TIMESTAMP[\w ]*|BLOB|UUID")
 _TEXT_HIDES_SOMETHING = re.compile(r"\b(VARIANT|GEOMETRY)\b|\bUNION\(")  # such as which type a value has
 
@@ -35,6 +37,11 @@ def forms(column: Column, value: str) -> list[str]:
 def row_forms(columns: Sequence[Column], table: str | None = None) -> list[str]:
     prefix = f"{table}." if table else ""
     return [form for column in columns for form in forms(column, prefix + identifier(column.name))]
+
+
+def row_hash(columns: Sequence[Column], table: str | None = None) -> str:
+    """Rows that are the same have one hash. The reverse is only likely, and never a proof."""
+    return f"hash({', '.join(row_forms(columns, table))})"
 
 
 def first_difference(old: str, new: str, columns: Sequence[Column]) -> str:

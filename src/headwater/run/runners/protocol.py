@@ -34,6 +34,7 @@ class StepRequest:
 class StepResult:
     outputs: Sequence[Content]  # in the order of the transform's outputs
     how: str | None = None  # what the runner did, where that says more than the planner's reason
+    order_is_free: bool = False  # a run from nothing might give the rows in any order
 
 
 UNCHANGED = StepResult([], "its source is unchanged")

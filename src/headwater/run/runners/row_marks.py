@@ -1,5 +1,6 @@
 """Finds which rows of which pieces meet a condition, with one query however many pieces there are."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -100,6 +101,13 @@ def _with_places(
         scan = parquet.scan([paths[name] for name in whole])
         scans.append(f"SELECT {values}, {number} AS {file}, file_row_number AS {row} FROM {scan}")
     return " UNION ALL ".join(scans)
+
+
+def after_row(count: int, table: Content, found: Sequence[Marked]) -> list[Marked]:
+    """What was `found` in the table, but for its first `count` rows."""
+    starts = list(itertools.accumulate((piece.rows for piece in pieces_of(table)), initial=0))
+    cleared = ((each, max(count - starts[each.place], 0)) for each in found)
+    return [each._replace(marks=marks) for each, rows in cleared if (marks := each.marks >> rows << rows)]
 
 
 def unmarked_rows(session: Session, found: Marked, columns: Sequence[Column]) -> str:

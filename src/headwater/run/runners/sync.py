@@ -39,7 +39,7 @@ def run(sync: SyncSettings, request: StepRequest, context: StepContext) -> StepR
     is_same = present and present.digest == table.digest and present.fingerprint == request.work.fingerprint
     if present and is_same and present.state.read(CursorState) == table.state.read(CursorState):
         return UNCHANGED
-    return StepResult([table])
+    return StepResult([table], order_is_free=not sync.cursor and not transfer.asks_for_order)
 
 
 def _open(sync: SyncSettings, context: StepContext) -> AbstractContextManager[Database]:

@@ -12,10 +12,12 @@ from headwater.names import fold
 from headwater.records import record
 from headwater.run.engines.duckdb.engine import Session
 from headwater.run.engines.duckdb.namespace import Written
-from headwater.run.runners import append
+from headwater.run.runners import append, exact_values
 from headwater.run.runners.context import StepContext
+from headwater.run.runners.row_marks import after_row, marked
 from headwater.sql_text import identifier
 from headwater.store import Content, parquet
+from headwater.store.pieces import pieces_of
 from headwater.store.versions import same_rows
 from headwater.wording import listed
 
@@ -64,10 +66,14 @@ class SyncRows:
         """Equal rows need not be equal bytes."""
         if present.rows != fetched.rows or present.columns != fetched.columns:
             return False
-        own, new = (f"SELECT {row_text(self.names)} AS text FROM ({self.select(each)})" for each in (present, fetched))
-        if not self.any(f"FROM ({own}) AS a POSITIONAL JOIN ({new}) AS b WHERE a.text IS DISTINCT FROM b.text"):
+        own, new = self.select(present), self.select(fetched)
+        if not self.any(exact_values.first_difference(own, new, present.columns)):
             return True
-        return not in_order and not self.any(f"{new} EXCEPT ALL {own}")
+        hashes = f"SELECT sum({exact_values.row_hash(present.columns)}) FROM"
+        if in_order or self.value(f"{hashes} ({own})") != self.value(f"{hashes} ({new})"):
+            return False
+        forms = f"SELECT {', '.join(exact_values.row_forms(present.columns))} FROM"
+        return not self.any(f"{forms} ({new}) EXCEPT ALL {forms} ({own})")
 
     def repeats_a_key(self, rows: Written | Content) -> bool:
         key = ", ".join(map(identifier, self.key))
@@ -141,9 +147,9 @@ class SyncRows:
         if not self.any(self.minus(own_nulls, new_nulls)):
             return self.appended(held, lacking)
         if inherited:
-            numbered = f"SELECT *, row_number() OVER () AS __at FROM ({own})"
-            staying = f"SELECT * EXCLUDE (__at) FROM ({numbered}) WHERE __at <= {inherited} OR {cursor} IS NOT NULL"
-            return self.grown(self.rewritten(held, f"{staying} ORDER BY __at"), fetched, inherited)
+            nulls = marked(self.session, pieces_of(held), held.columns, f"WHERE {cursor} IS NULL")
+            staying = append.replace_marked(self.context, self.session, held, after_row(inherited, held, nulls), [])
+            return self.grown(staying, fetched, inherited)
         added = self._padded(self.minus(new, f"FROM ({own}) WHERE {is_in_range}"), held)
         return append.replace_rows(self.context, self.session, held, added, [self.cursor], f"{own_nulls} LIMIT 1")
 

@@ -36,6 +36,11 @@ class Transfer:
         key = [column_named(name, names, "key") for name in as_list(sync.key)]
         self._rows = SyncRows(context, session, names, self._cursor, key)
 
+    @property
+    def asks_for_order(self) -> bool:
+        """Otherwise a database returns rows in any order."""
+        return bool(re.search(r"(?i)\border\s+by\b", self.sync.query or ""))
+
     def anew(self, present: Content | None) -> Content:
         """The source's rows, and no others."""
         if not self._cursor:
@@ -115,9 +120,7 @@ class Transfer:
         return _with_state(table, before if is_as_before and before.server else state)
 
     def _whole(self, present: Content | None, fetched: Written) -> Content:
-        """A database returns rows in any order, unless a query asks for one."""
-        in_order = bool(re.search(r"(?i)\border\s+by\b", self.sync.query or ""))
-        if present and self._rows.is_same(present, fetched, in_order):
+        if present and self._rows.is_same(present, fetched, self.asks_for_order):
             return same_rows(present)
         return self._context.keep(self._dataset, fetched)
 
