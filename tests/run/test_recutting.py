@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from workbench import INCOMPARABLE, LOOKALIKES, lower_piece_sizes, piece_ids, present_of, typed, workbench
+from workbench import INCOMPARABLE, LOOKALIKES, always_recut, lower_piece_sizes, piece_ids, present_of, typed, workbench
 
 from headwater.plan.columns import Comparison
 from headwater.run.execution import piece_search, recutting
@@ -81,6 +81,16 @@ def test_many_small_additions_do_not_fragment_it(bench):
         before, present = present, recut(bench, bench.table(numbers(-2 * delivery, 500 + 3 * delivery)), present)
         assert sum(piece.rows for piece in pieces_of(present) if piece.id not in piece_ids(before)) < 100
     assert len(piece_ids(present)) <= 14
+
+
+def test_repeating_rows_and_a_lost_short_piece_do_not_hide_the_others(bench):
+    present = bench.table("SELECT k % 10 AS k FROM range(600) t(k)")
+    new = recut(bench, bench.table("SELECT k % 10 AS k FROM range(3, 450) t(k)"), present)
+    assert [k for run in bench.piece_rows(new).values() for (k,) in run] == [k % 10 for k in range(3, 450)]
+    assert len(set(piece_ids(new)) & set(piece_ids(present))) == 4
+    for lost in range(1000, 1008):
+        present = bench.table(numbers(lost, lost + 1), numbers(0, 600))
+        assert piece_ids(recut(bench, bench.table(numbers(0, 601)), present))[:6] == piece_ids(present)[1:]
 
 
 def test_a_rolling_window_and_moved_pieces_are_found(bench):
@@ -191,7 +201,7 @@ def test_columns_are_compared_only_in_the_pieces_that_differ(bench):
 
 @pytest.mark.parametrize("extension", ["parquet", "csv"])
 def test_a_large_source_file_gains_when_it_first_comes_again(ws, monkeypatch, extension):
-    monkeypatch.setattr(recutting, "_PAYS", 0)
+    always_recut(monkeypatch)
     path = ws.write(f"sources/big.{extension}", "")
 
     def deliver(where, **options):

@@ -1,11 +1,13 @@
 """A real store and session without a build around them, for the code that patches and compares tables."""
 
+import math
 from contextlib import contextmanager
 from dataclasses import replace
 
 from headwater.code.file_digests import FileDigests
 from headwater.config import Settings
 from headwater.run.engines.shared import Engines
+from headwater.run.execution import recutting
 from headwater.run.runners.context import StepContext
 from headwater.run.scheduler import Attempt, Task
 from headwater.store import Store, pieces
@@ -46,6 +48,12 @@ def typed(value, type):
 def lower_piece_sizes(monkeypatch, rows=100):
     monkeypatch.setattr(pieces, "PIECE_ROWS", rows)
     monkeypatch.setattr(pieces, "SMALL_ROWS", rows * 2 // 5)
+
+
+def always_recut(monkeypatch):
+    """However quick the steps below are, as long as there is one."""
+    for name in ("_MOST_SPENT", "_MOST_WASTED"):
+        monkeypatch.setattr(recutting, name, math.inf)
 
 
 def piece_ids(content):

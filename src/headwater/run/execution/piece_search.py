@@ -20,13 +20,18 @@ from headwater.store.pieces import Piece
 
 _SAMPLE_ROWS = 2048
 _MOST_TELLING = 4  # columns, where none tells the rows apart by itself
+_FEWEST_BITS = 32  # a shorter piece would be found anywhere, so it is only tried right after its old neighbour
 _MOST_VAIN_SEARCHES = 16  # through all the new rows; after that, a piece is only looked for near its old neighbours
+
+
+def seconds_to_give_up(rows: int) -> float:
+    return 0.05 + rows * 15e-9
 
 
 def unchanged(
     context: StepContext, session: Session, old: list[Piece], files: list[StoredFile], columns: list[Column]
 ) -> list[Piece]:
-    """The old pieces that these files hold, each with its id and its new place. None overlap.
+    """The old pieces that these files hold, each with its id and its new place, in their new order.
 
     It gives up if none of a few sample pieces is there.
     """
@@ -54,7 +59,17 @@ def unchanged(
         return []
     pairs = _places(old, _bits(session, old, columns, test), files, new_bits)
     verdicts = on_all_cores(context, session, is_same, pairs)
-    return [after for (_, after), verdict in zip(pairs, verdicts, strict=True) if verdict]
+    return _without_overlaps([after for (_, after), verdict in zip(pairs, verdicts, strict=True) if verdict])
+
+
+def _without_overlaps(found: list[Piece]) -> list[Piece]:
+    """Where rows repeat, two old pieces may both be found in the same new rows."""
+    apart: list[Piece] = []
+    for piece in sorted(found, key=lambda piece: (piece.file["name"], piece.start, -piece.rows)):
+        last = apart[-1] if apart and apart[-1].file["name"] == piece.file["name"] else None
+        if not last or last.start + last.rows <= piece.start:
+            apart.append(piece)
+    return apart
 
 
 def sample_of(old: list[Piece]) -> list[Piece]:
@@ -64,7 +79,7 @@ def sample_of(old: list[Piece]) -> list[Piece]:
 
 def telling_columns(session: Session, piece: Piece, columns: list[Column]) -> list[Column]:
     """One column, or a few, in which neighbouring rows tend to differ. A number is quicker to read than a text."""
-    counts = ", ".join(f"count(DISTINCT hash({identifier(column.name)}))" for column in columns)
+    counts = ", ".join(f"approx_count_distinct(hash({identifier(column.name)}))" for column in columns)
     rows = _first_rows(session, piece, columns)
     total, *distinct = session.cursor.execute(f"SELECT count(*), {counts} FROM ({rows})").fetchall()[0]
     shares = {column: count / total for column, count in zip(columns, distinct, strict=True)}
@@ -100,26 +115,26 @@ def _places(
     old: Sequence[Piece], old_bits: Sequence[bytes], files: Sequence[StoredFile], new_bits: bytes
 ) -> list[tuple[Piece, Piece]]:
     """Each old piece whose bits are among the new ones, and the piece that it would be there."""
-    free, starts, reach = bytearray(), [], pieces.PIECE_ROWS
+    all_bits, starts, reach = bytearray(), [], pieces.PIECE_ROWS
     for number, file in enumerate(files):
-        starts.append(len(free))
-        start = len(free) - number
-        free += new_bits[start : start + file["rows"]] + b"|"  # a piece lies within one file
+        starts.append(len(all_bits))
+        start = len(all_bits) - number
+        all_bits += new_bits[start : start + file["rows"]] + b"|"  # a piece lies within one file
     pairs = []
     end = expected = vain_searches = 0  # where the last one that was found ends, and where the next would be
     for piece, bits in zip(old, old_bits, strict=True):
-        at = expected if free.startswith(bits, expected) else -1
+        at = expected if all_bits.startswith(bits, expected) else -1
+        may_search = piece.rows >= _FEWEST_BITS
         for near in dict.fromkeys((expected, end)):
-            if at < 0:
-                at = free.find(bits, max(near - reach, end), near + reach + piece.rows)
-        if at < 0 and vain_searches < _MOST_VAIN_SEARCHES:
-            at = free.find(bits)
+            if at < 0 and may_search:
+                at = all_bits.find(bits, max(near - reach, end), near + reach + piece.rows)
+        if at < 0 and may_search and vain_searches < _MOST_VAIN_SEARCHES:
+            at = all_bits.find(bits)
             vain_searches += at < 0
         if at < 0:
             expected += piece.rows
             continue
         end = expected = at + piece.rows
-        free[at:end] = b"-" * piece.rows
         number = bisect.bisect_right(starts, at) - 1
         pairs.append((piece, Piece(piece.id, files[number], at - starts[number], piece.rows)))
     return pairs

@@ -9,7 +9,7 @@ lazy import duckdb
 
 from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
-from headwater.store import Content, Version
+from headwater.store import Built, Content, Version
 from headwater.store.versions import Span, StoredFile
 from headwater.wording import counted
 lazy from headwater.run.engines.duckdb.engine import Session
@@ -17,7 +17,8 @@ lazy from headwater.run.execution import piece_search, unordered_patch
 lazy from headwater.run.runners import exact_values
 lazy from headwater.store import pieces
 
-_PAYS = 2  # the steps below must take this many times as long as the comparison
+_MOST_SPENT = 0.5  # on the comparison, as a share of the time that the steps below take in full
+_MOST_WASTED = 0.1  # if too much has changed, as a share of that time and the step's own
 
 
 def with_old_pieces(
@@ -59,12 +60,14 @@ def recut(
     fresh = [file for file in new.row_files if shared.isdisjoint(piece.id for piece in pieces.pieces_in(file))]
     if shared or sum("of" in file for file in new.row_files) > 1:  # its runner knows which parts have changed
         fresh = [file for file in fresh if is_delivered and file["rows"] > 2 * pieces.PIECE_ROWS]
-    values = sum(file["rows"] for file in fresh) * len(new.columns)
+    rows = sum(file["rows"] for file in fresh)
 
     def pays(seconds_per_value: float) -> bool:
-        return seconds_below() > _PAYS * values * seconds_per_value
+        all_seconds = seconds_below() + (present.seconds if isinstance(present, Built) else 0)
+        can_afford_to_fail = piece_search.seconds_to_give_up(rows) < _MOST_WASTED * all_seconds
+        return can_afford_to_fail and rows * len(new.columns) * seconds_per_value < _MOST_SPENT * seconds_below()
 
-    if lost and values and exact_values.can_compare(new.columns) and pays(exact_values.SECONDS_PER_VALUE):
+    if lost and rows and pays(exact_values.SECONDS_PER_VALUE) and exact_values.can_compare(new.columns):
         may_patch = order_is_free and not shared and not any("of" in file for file in new.files)
         may_patch = may_patch and pays(unordered_patch.SECONDS_PER_VALUE)
         new = _compared(context, new, present, fresh, lost, may_patch)
@@ -120,7 +123,6 @@ def _in_order(
 ) -> Content:
     fresh = list({file["name"]: file for file in fresh}.values())
     found = piece_search.unchanged(context, session, lost, fresh, new.columns)
-    found.sort(key=lambda piece: (piece.file["name"], piece.start))
     by_file = itertools.groupby(found, lambda piece: piece.file["name"])
     return _with_cuts(new, {name: _spans(list(kept)) for name, kept in by_file})
 

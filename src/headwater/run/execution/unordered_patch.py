@@ -13,7 +13,7 @@ from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile
 from headwater.store.pieces import pieces_of
 
-SECONDS_PER_VALUE = 50e-9
+SECONDS_PER_VALUE = 100e-9  # for all of it: to group by every column is slow
 _SAMPLE_ROWS = 4096  # of each sample piece
 
 
