@@ -7,6 +7,7 @@ from functools import cache
 
 lazy import duckdb
 
+from headwater.errors import StepError
 from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.store import Built, Content, Version
@@ -105,7 +106,7 @@ def _compared(
                 result = unordered_patch.patched(context, session, new, present) or result
         except duckdb.InterruptException:
             raise
-        except duckdb.Error, OSError:  # the old files are damaged, or there is no room: the new ones are right anyway
+        except duckdb.Error, OSError, StepError:  # the old files are damaged, say: the new ones are right anyway
             session.is_spent = True
             return new
     if unchanged := _rows_shared(result, present):
