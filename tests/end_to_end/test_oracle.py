@@ -31,7 +31,7 @@ def tell_stories(family, count):
 
 @pytest.mark.parametrize(
     ("family", "shortcut"),
-    [("plain", "reuses a version"), ("growing", "incremental on"), ("columns", "the columns that it reads")],
+    [("plain", "reuses a version"), ("growing", "; redid"), ("columns", "the columns that it reads")],
 )
 def test_the_data_equals_a_build_from_nothing(family, shortcut):
     assert any(shortcut in reason for reason in tell_stories(family, STORIES))

@@ -1,6 +1,7 @@
 import pytest
 
 from headwater import Refusal
+from headwater.store import pieces
 
 HEADER = "id,day,at,amount\n"
 
@@ -20,6 +21,10 @@ def reasons(ws, **options):
     return {build.target_id: build.reason for build in ws.project.build(**options).builds}
 
 
+def reasons_of(ws, name):
+    return ws.project.build(name).builds[-1].reason
+
+
 def files(ws, name, **options):
     return [file["name"] for file in ws.project.show(name, **options).version.files]
 
@@ -29,8 +34,8 @@ def test_append_runs_on_the_new_rows_and_shares_the_old_files(events):
     events.build()
     before = files(events, "big")
     arrive(events, "b", "3,2024-01-01,1,30", "4,2024-01-01,1,5")
-    assert "incremental if `events` only gains rows" in events.plan()["big"]
-    assert "incremental on 2 new rows of `events`" in reasons(events, verify=True)["big"]
+    assert events.plan()["big"].endswith("redoes only what the change touches")
+    assert reasons(events, verify=True)["big"].endswith("redid 1 of 2 pieces, with 2 of 4 rows")
     assert (events.rows("big"), files(events, "big")[:1]) == ([(2,), (3,)], before)
     arrive(events, "c", "5,2024-01-01,1,1")
     events.build()
@@ -40,18 +45,18 @@ def test_append_runs_on_the_new_rows_and_shares_the_old_files(events):
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        (lambda ws: arrive(ws, "a", "7,2024-01-01,1,70"), "drop/a.csv changed"),
-        (lambda ws: ws.remove("drop/a.csv"), "drop/a.csv went away"),
-        (lambda ws: ws.csv(rates="rate\n3\n"), "runs in full"),
+        (lambda ws: arrive(ws, "a", "7,2024-01-01,1,70"), "redid 1 of 2 pieces"),
+        (lambda ws: ws.remove("drop/a.csv"), "redid 0 of 1 piece"),
+        (lambda ws: ws.csv(rates="rate\n3\n"), "redid 2 of 2 pieces, with 3 of 3 rows, as a change in `rates` can"),
     ],
 )
-def test_anything_but_new_rows_means_a_full_run(events, change, why):
+def test_append_also_takes_rows_that_change_or_go(events, change, why):
     events.csv(rates="rate\n2\n")
     events.sql(paid="-- @incremental append on events\nSELECT id, amount * rate AS paid FROM events, rates")
     arrive(events, "b", "3,2024-01-01,1,30")
     events.build()
     change(events)
-    assert why in events.plan()["paid"] + reasons(events)["paid"]
+    assert why in reasons(events)["paid"]
     assert sorted(events.rows("paid")) == events.query("SELECT id, amount * rate FROM events, rates ORDER BY 1")
 
 
@@ -60,7 +65,7 @@ def test_upsert_keeps_the_last_row_of_each_key_however_late_it_comes(events):
     arrive(events, "b", "1,2024-01-01,5,11")
     events.build()
     arrive(events, "c", "1,2024-01-01,3,12", "2,2024-01-01,1,21", "3,2024-01-01,1,30")
-    assert "incremental" in reasons(events, verify=True)["latest"]
+    assert "redid 3 values of `id`" in reasons(events, verify=True)["latest"]
     assert sorted(events.rows("latest")) == [(1, 5, 11), (2, 1, 21), (3, 1, 30)]
 
 
@@ -75,7 +80,7 @@ def test_partition_recomputes_what_late_rows_touch(events):
     arrive(events, "b", "3,2024-02-01,1,1", "4,2024-03-01,1,90", "5,,1,1")
     events.build()
     arrive(events, "c", "6,2024-01-09,1,5", "7,2024-03-01,1,90", "8,,1,2")
-    assert "incremental on 3 new rows" in reasons(events, verify=True)["monthly"]
+    assert "redid 3 values of `month`, with 7 of 8 rows" in reasons(events, verify=True)["monthly"]
     assert events.query("SELECT month(month), total FROM monthly ORDER BY 1") == [(1, 35), (2, 1), (None, 3)]
 
 
@@ -87,22 +92,23 @@ def test_rollback_and_branches_count_from_the_recorded_input(events):
     events.project.rollback("ids")
     events.project.rollback("ids", release=True)
     arrive(events, "c", "4,2024-01-01,1,1")
-    assert "on 2 new rows" in reasons(events, branch="try")["ids"]
+    assert "with 2 of 4 rows" in reasons(events, branch="try")["ids"]
     assert (events.rows("ids"), events.rows("ids", branch="try")) == ([(1,), (2,)], [(1,), (2,), (3,), (4,)])
     events.project.branches.merge("try")
     arrive(events, "d", "5,2024-01-01,1,1")
-    assert "on 1 new row" in reasons(events, verify=True)["ids"]
+    assert "with 1 of 5 rows" in reasons(events, verify=True)["ids"]
 
 
-def test_small_files_are_compacted_and_new_rows_still_found(events):
+def test_small_files_are_joined_and_no_row_is_done_twice(events, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_SMALL_FILES", 8)
     events.sql(ids="-- @incremental append\nSELECT id FROM events", lagging="-- @incremental append\nFROM ids")
     events.build()
     for id in range(3, 25):
         arrive(events, f"b{id:02}", f"{id},2024-01-01,1,1")
-        events.build("ids")
-    assert "on 22 new rows" in reasons(events)["lagging"]
+        assert f"with 1 of {id} rows" in reasons_of(events, "ids")
+    events.build()
     assert events.rows("lagging") == [(id,) for id in range(1, 25)]
-    assert max(len(files(events, "ids")), len(files(events, "events"))) <= 4
+    assert max(len(files(events, "ids")), len(files(events, "events"))) <= 8
 
 
 @pytest.mark.parametrize(
@@ -116,7 +122,7 @@ def test_small_files_are_compacted_and_new_rows_still_found(events):
         ("upsert(id, at)", "FROM (FROM events LIMIT 5)", "LIMIT"),
         ("append", "FROM events a JOIN events b USING (id)", "to itself"),
         ("append", "FROM events WHERE amount > (SELECT avg(amount) FROM events)", "in a subquery"),
-        ("append", "SELECT id FROM events UNION ALL SELECT 0", "UNION"),
+        ("append", "SELECT id FROM events UNION SELECT 0", "UNION"),
         ("append on events", "FROM other LEFT JOIN events USING (id)", "can change earlier rows"),
         ("append", "FROM events JOIN other USING (id)", "no one input drives"),
         ("partition(day)", "SELECT max(day) AS day FROM events GROUP BY id", "from several rows"),
@@ -128,7 +134,7 @@ def test_small_files_are_compacted_and_new_rows_still_found(events):
         ("upsert", "FROM events", "cannot read"),
     ],
 )
-def test_sql_for_which_the_strategy_would_be_wrong_is_refused(events, directive, query, why):
+def test_a_demand_that_cannot_be_met_is_refused(events, directive, query, why):
     events.sql(
         other="SELECT 1 AS id", macros="CREATE MACRO total(x) AS sum(x)", wrong=f"-- @incremental {directive}\n{query}"
     )

@@ -1,5 +1,6 @@
 """One step of a batch, from its inputs to outputs that have passed their checks."""
 
+import math
 import time
 from collections.abc import Mapping, Set
 from functools import cached_property
@@ -15,6 +16,7 @@ from headwater.plan.history import refuse_to_replace
 from headwater.plan.reasons import in_words
 from headwater.run.engines.shared import Engines
 from headwater.run.execution.outcome import Outcome
+from headwater.run.execution.recutting import with_old_pieces
 from headwater.run.runners.context import FileChanged, Runner, StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.run.scheduler import Attempt
@@ -137,9 +139,8 @@ class Steps:
         seconds = time.monotonic() - began
         if result.is_partial:  # a version records what a full run takes
             seconds = max(seconds, present[transform.target].seconds)
-        drafts = [
-            Draft.of(each, slot=slot, seconds=seconds, checked=(), **made) for slot, each in enumerate(result.outputs)
-        ]
+        outputs = with_old_pieces(request, result, context, lambda: self._seconds_below(transform))
+        drafts = [Draft.of(each, slot=slot, seconds=seconds, checked=(), **made) for slot, each in enumerate(outputs)]
         return Outcome([_older_twin(each, present.get(each.dataset)) for each in drafts], reused=False, reason=reason)
 
     def _result_of(self, request: StepRequest, context: StepContext) -> StepResult:
@@ -149,6 +150,13 @@ class Steps:
             return self._runner(request, context)
         run = increments.verify if work.drivers is None else increments.run_on_new_rows
         return run(self._runner, request, context)
+
+    def _seconds_below(self, transform: Transform) -> float:
+        """How long full runs of all the steps below it took. One whose rows may each cost much is worth any time."""
+        below = [each for each in self._rebuilder.graph.walk([transform], "downstream") if each is not transform]
+        if any(each.traits.needs_pieces for each in below):
+            return math.inf
+        return sum(pointer.version.seconds for each in below if (pointer := self._snapshot.pointers.get(each.target)))
 
     @cached_property
     def _comparer(self) -> ColumnComparer:

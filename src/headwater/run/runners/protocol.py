@@ -36,6 +36,7 @@ class StepResult:
     how: str | None = None  # what the runner did, where that says more than the planner's reason
     extent: str | None = None  # how much it redid, or why it redid all
     is_partial: bool = False  # it kept some of the present rows, so its time says nothing of a full run's
+    order_is_free: bool = False  # a run from nothing might give the rows in any order
 
 
 UNCHANGED = StepResult([], "its source is unchanged")

@@ -38,7 +38,8 @@ def run(program: Program, request: StepRequest, context: StepContext) -> StepRes
         except running.CannotSlice as why:
             state = SavedState.of(Slicing(method="", obstacle=str(why)))
             outputs = [replace(each, state=state) for each in _as_written(request, context, session, prepared)]
-            return StepResult(outputs, extent=f"runs in full, as {why}" if request.present else None)
+            extent = f"runs in full, as {why}" if request.present else None
+            return StepResult(outputs, extent=extent, order_is_free=why.order_is_free)
 
 
 def _is_worth_slicing(request: StepRequest, store: Store) -> bool:

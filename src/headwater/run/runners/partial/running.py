@@ -20,15 +20,22 @@ from headwater.store.states import SavedState, Slicing
 class CannotSlice(Exception):
     """The message follows "as"."""
 
+    def __init__(self, why: str, order_is_free: bool = False) -> None:
+        super().__init__(why)
+        self.order_is_free = order_is_free
+
 
 def run(
     request: StepRequest, context: StepContext, session: Session, prepared: Prepared, upsert: Upsert | None
 ) -> StepResult:
     """Raises CannotSlice. If the user's query is at fault, its own run then says so, at the right line."""
+    is_free = False
     try:
-        return _run(SlicedQuery(request, context, session, prepared), upsert)
+        query = SlicedQuery(request, context, session, prepared)
+        is_free = not upsert and query.tracer.is_order_free(query.tree.root)
+        return replace(_run(query, upsert), order_is_free=is_free)
     except Obstacle as obstacle:
-        raise CannotSlice(f"its query {obstacle}") from None
+        raise CannotSlice(f"its query {obstacle}", is_free) from None
     except RecursionError:
         raise CannotSlice("its query is nested too deeply") from None
     except Exception as error:

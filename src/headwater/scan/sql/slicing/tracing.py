@@ -104,6 +104,17 @@ class Tracer:
             inner = []
         return any(modifier(each, "ORDER") or self.has_inner_order(each) for each in inner)
 
+    def is_order_free(self, query: Node) -> bool:
+        """Whether DuckDB may give its rows in any order, as it does after a GROUP BY or a join."""
+        if modifier(query, "ORDER") or self.has_inner_order(query):
+            return False
+        if query["type"] != "SELECT_NODE":
+            return query["type"] == "SET_OPERATION_NODE" and not is_union_all(query)
+        table = query["from_table"]
+        if has_groups(query, self.aggregates) or table.get("ref_type") in ("REGULAR", "NATURAL"):
+            return True
+        return table["type"] == "SUBQUERY" and self.is_order_free(_query_of(table))
+
     def brings_rows_together(self, root: Node) -> bool:
         queries = (node for node in walk(root) if "cte_map" in node and not is_union_all(node))
         return any(query["type"] != "SELECT_NODE" or any(self._groupings(query)) for query in queries)
