@@ -14,7 +14,7 @@ from headwater.run.runners.partial.query import SlicedQuery
 from headwater.run.runners.partial.writing import file_of, write_apart
 from headwater.run.runners.row_marks import pieces_with_keys
 from headwater.scan.sql.slicing.inlining import Reference
-from headwater.scan.sql.slicing.nodes import Obstacle, modifier, position, select_from, table_named
+from headwater.scan.sql.slicing.nodes import Obstacle, modifier, position, select_from, table_named, without_layout
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, route_to
 from headwater.scan.sql.slicing.tracing import Key
 from headwater.scan.sql.syntax import Node
@@ -140,13 +140,12 @@ class ByKey:
         names = [column.name for column in self._key]
         as_columns = f"FROM {keys.table} AS keys({', '.join(map(identifier, names))})"
         found = pieces_with_keys(session, present, names, as_columns)
-        rewritten, anchor_rows = sum(each.piece.rows for each in found), query.rows(self._references)
-        self._refuse_if(rewritten > _MOST * anchor_rows, "the change touches rows all over its result")
+        most = int(_MOST * query.rows(self._rendered.references))
+        self._refuse_if(sum(each.piece.rows for each in found) > most, "the change touches rows all over its result")
 
         narrowing = Narrowing(query, self._order_matters)
         for anchor in self._anchors:
-            at_most = None if query.request.work.in_pieces else int(_MOST * query.rows(self._rendered.references))
-            narrowing.to_keys(anchor, keys, at_most)
+            narrowing.to_keys(anchor, keys, at_most=None if query.request.work.in_pieces else most)
         narrowing.follow(self._links)
         # An aggregate without GROUP BY gives a row even if it is shown none.
         rows = f"FROM ({self._sql(narrowing)}) AS own {keys.matching([f'own.{identifier(name)}' for name in names])}"
@@ -155,7 +154,7 @@ class ByKey:
         )
         if self._order:
             content = self._sorted(content, self._order)
-        read = f"{narrowing.rows(self._references):,} of {counted(anchor_rows, 'row')}"
+        read = f"{narrowing.rows(self._references):,} of {counted(query.rows(self._references), 'row')}"
         return Made(content, f"redid {counted(keys.rows, 'value')} of {listed(names)}, with {read}")
 
     def _touched(self, present: Version) -> Keys | None:
@@ -185,7 +184,7 @@ def _order_by_result(root: Node, names: list[str]) -> Node | None:
     for term in order["orders"]:
         expression = term["expression"]
         path = [fold(part) for part in expression.get("column_names", ())]
-        is_all = expression.keys() - {"query_location", "query_location_length"} == {"class", "type", "columns"}
+        is_all = without_layout(expression) == {"class": "STAR", "type": "STAR", "columns": True}
         if len(path) == 1 and path[0] in names:
             expression = position(names.index(path[0]) + 1)
         elif expression["class"] != "CONSTANT" and not is_all:

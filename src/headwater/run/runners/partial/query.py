@@ -1,6 +1,5 @@
 """A step's query as a tree, with the means to run it on other rows than its inputs'."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest
 from headwater.scan.sql.slicing.inlining import Names, Path, Reference, View, inline
 from headwater.scan.sql.slicing.macros import Macro, read_macro
-from headwater.scan.sql.slicing.nodes import Obstacle
+from headwater.scan.sql.slicing.nodes import Obstacle, without_layout
 from headwater.scan.sql.slicing.rewriting import replaced
 from headwater.scan.sql.slicing.row_order import order_matters
 from headwater.scan.sql.slicing.tracing import Tables, Tracer
@@ -26,7 +25,6 @@ from headwater.store import Built, parquet
 
 _DRIVER_WEIGHT = 10**18
 _MOST_VIEWS = 500  # in stacked views that each read the last twice, the count doubles with each layer
-_LAYOUT = re.compile(r'"(is_implicit|materialized)":"?\w+"?,?')
 
 Shown = Mapping[Reference, str]
 """A query for the rows that each reference is to show. Any other shows all of its own."""
@@ -75,9 +73,7 @@ class SlicedQuery:
         if tree is None:
             raise Obstacle("is not a plain SELECT")
         again = self._parser.parse(self._parser.sql_of(tree.root))
-        if not again or tree._replace(json=_LAYOUT.sub("", tree.json)).digest != (
-            again._replace(json=_LAYOUT.sub("", again.json)).digest
-        ):
+        if not again or without_layout(again.root) != without_layout(tree.root):
             raise Obstacle("has syntax that cannot be rewritten")
         return tree.root
 

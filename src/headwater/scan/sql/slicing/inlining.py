@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from headwater.names import DatasetName, fold
 from headwater.scan.sql.columns import BY_NAME
 from headwater.scan.sql.slicing.macros import Macro
-from headwater.scan.sql.slicing.nodes import Obstacle, called, select_from, table_named, transformed
+from headwater.scan.sql.slicing.nodes import Obstacle, called, select_from, table_named, transformed, without_layout
 from headwater.scan.sql.slicing.row_order import is_repeatable, order_matters
 from headwater.scan.sql.statement_reads import name_parts
 from headwater.scan.sql.syntax import Node, mixes_rows, outside_subqueries, walk
@@ -79,8 +79,8 @@ def _unwrapped(query: Node) -> Node:
     table = query.get("from_table", {})
     if table.get("type") != "SUBQUERY" or "sample" in table:
         return query
-    items = [{key: each[key] for key in each if not key.startswith("query_location")} for each in query["select_list"]]
-    return _unwrapped(table["subquery"]["node"]) if query | {"select_list": items} == select_from(table) else query
+    is_plain = without_layout(query | {"from_table": {}}) == select_from({})
+    return _unwrapped(table["subquery"]["node"]) if is_plain else query
 
 
 def _read_of(definition: str, table: Node, default_alias: str) -> Node:

@@ -9,6 +9,8 @@ from headwater.scan.sql.syntax import Node, mixes_rows, outside_subqueries
 CLAUSES = ("select_list", "where_clause", "group_expressions", "having", "qualify", "modifiers")
 """All parts of a SELECT but its FROM."""
 
+_LAYOUT = ("query_location", "query_location_length", "is_implicit", "is_operator")
+
 
 class Obstacle(Exception):
     """The query cannot be sliced. The message says what it does, and completes a sentence that begins "its query"."""
@@ -25,6 +27,19 @@ def transformed(node: Any, swap: Callable[[Node], Node | None]) -> Any:
     if type(node) is not dict:
         return node
     return swap(node) or {key: transformed(each, swap) for key, each in node.items()}
+
+
+def without_layout(node: Any) -> Any:
+    """A copy that is equal for two queries which differ only in how they are written."""
+    if type(node) is list:
+        return [without_layout(each) for each in node]
+    if type(node) is not dict:
+        return node
+    plain = {key: without_layout(each) for key, each in node.items() if key not in _LAYOUT}
+    if plain.get("alias") == "valueslist" and plain["type"] == "SUBQUERY":  # each reprint wraps VALUES once more
+        inner = plain["subquery"]["node"]
+        return inner["from_table"] if inner == select_from(inner.get("from_table", {})) else plain
+    return plain
 
 
 def column_named(*path: str) -> Node:
