@@ -220,7 +220,7 @@ def test_propagate_and_flow_and_saving(ws, schedules):
     assert "# for the morning" in (ws.root / "headwater.toml").read_text()
 
 
-def test_maintenance_joins_small_files_and_nothing_goes_stale(ws):
+def test_maintenance_frees_old_versions_and_nothing_goes_stale(ws):
     ws.settings("""
         retention = 0
         connections.db = { url = "sqlite:///log.db" }
@@ -236,11 +236,8 @@ def test_maintenance_joins_small_files_and_nothing_goes_stale(ws):
             database.executemany("INSERT INTO log VALUES (?)", zip(new))
             database.commit()
             ws.build()
-    before = ws.project.store.branches.pointers("")["log"].version
     assert statuses([Schedules(ws.project).run("tidy")]) == ["SUCCESS"]
-    after = ws.project.store.branches.pointers("")["log"].version
-    assert (len(before.files), len(after.files), after.digest) == (5, 1, before.digest)
-    ws.project.gc()
+    assert [each.stored for each in ws.project.history("total")] == [True, False, False, False, False]
     assert ws.rows("log") == [(n,) for n in rows]
     assert "total" not in ws.build()
 

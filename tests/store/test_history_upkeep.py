@@ -114,7 +114,7 @@ def test_gc_during_a_backup_frees_nothing_that_it_needs(ws, arrive, tmp_path, mo
 
 @pytest.fixture
 def small_files(ws, monkeypatch):
-    """A sync whose 5,811 rows are in five files, which maintenance would join."""
+    """A sync whose 5,811 rows are in five files."""
     monkeypatch.setenv("DB_URL", "sqlite:///app.db")
     declare(ws, 'table = "t"\ncursor = "id"')
     ws.settings("retention = 0\n" + (ws.root / "headwater.toml").read_text())
@@ -128,19 +128,14 @@ def small_files(ws, monkeypatch):
 
 def test_maintenance_frees_nothing_that_the_backup_needs(ws, small_files, tmp_path):
     backup = ws.project.backup(str(tmp_path / "backup.db"))
-    maintain(ws.project.scope())
+    with closing(sqlite3.connect(ws.root / "app.db", autocommit=True)) as source:
+        for _ in range(3):
+            source.execute("DELETE FROM t WHERE id = (SELECT min(id) FROM t)")
+            ws.build("s", full_refresh=True)
     maintain(ws.project.scope())
     assert (len(small_files), len(files_of(ws, "s"))) == (5, 1)
     ws.project.restore(backup, force=True)
     assert ids(ws) == list(range(1, 5812))
-
-
-@on_disk
-def test_maintenance_does_not_join_a_damaged_file(ws, small_files):
-    path = ws.root / ".headwater/data" / small_files[-1]["name"]
-    path.write_bytes(path.read_bytes()[::-1])
-    maintain(ws.project.scope())
-    assert files_of(ws, "s") == small_files
 
 
 def test_a_rollback_reaches_the_version_in_the_backup(ws, arrive, tmp_path):

@@ -15,6 +15,7 @@ class GcAnswer(ApiModel):
     bytes: int
     log_lines: int
     leftovers: int
+    records: int
     orphans: list[str]
     kept_orphans: list[str]
     broken_history: list[str]

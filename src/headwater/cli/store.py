@@ -58,7 +58,7 @@ def doctor(as_json: bool) -> None:
 @click.option("-y", "--yes", is_flag=True, help="With --orphans, also let go of those that hold history.")
 @options.as_json
 def gc(as_json: bool, **given: Any) -> None:
-    """Free old versions, old logs and the leftovers of crashes."""
+    """Free old versions, old logs and records, and the leftovers of crashes."""
     done = project().gc(**given)
     if as_json:
         return show_json(GcAnswer.of(done))
@@ -71,5 +71,7 @@ def gc(as_json: bool, **given: Any) -> None:
         names = listed(done.broken_history, 20)
         say(f"kept every version of {names}, whose history has missing or damaged files; run `headwater doctor`")
     counts = {"version": done.versions, "file": done.files, "log line": done.log_lines, "leftover": done.leftovers}
+    if done.records:
+        counts["old record"] = done.records
     things = ", ".join(counted(count, noun) for noun, count in counts.items())
     return say(f"{'would free' if done.dry_run else 'freed'} {size(done.bytes)}: {things}")

@@ -10,6 +10,9 @@ from headwater.cache import Cache
 # A file can change again within one tick of its clock and show nothing. Some file systems tick every two seconds.
 _SETTLED_NS = 2_000_000_000
 _FINE_TICK_NS = 100_000_000
+# The cache is written whole. For a large one, it is quicker to read a few small files again next time.
+_BYTES_TO_OPEN = 20_000  # to open a file takes as long as to read this much
+_BYTES_PER_ENTRY = 200  # it is written once the files that it lacks come to this much for each that it has
 
 
 class Signature(NamedTuple):
@@ -45,17 +48,20 @@ class FileDigests:
     def __init__(self, home: str) -> None:
         self._cache = Cache(home, "digests")
         self._seen: dict[str, _Seen] = {}
+        self._unsaved_bytes = 0
 
     def digest(self, path: str) -> str:
         signature = Signature.of(path)
         if (seen := self._seen.get(path)) and seen.signature == signature:
             return seen.digest
-        was_settled, may_cache = signature.is_settled(), signature.age_ns() > _SETTLED_NS
+        was_settled = signature.is_settled()
         cached_signature, digest = self._cache.get(path) or (None, "")
         if cached_signature != list(signature):
+            may_cache = signature.age_ns() > _SETTLED_NS
             digest = digests.of_file(path)
             if may_cache:
                 self._cache.put(path, [list(signature), digest])
+                self._unsaved_bytes += _BYTES_TO_OPEN + signature.size
         self._seen[path] = _Seen(signature, digest, was_settled)
         return digest
 
@@ -72,4 +78,6 @@ class FileDigests:
         return False
 
     def save(self) -> None:
-        self._cache.save(spare=20_000)
+        if self._unsaved_bytes >= _BYTES_PER_ENTRY * len(self._seen):
+            self._cache.save(spare=20_000)
+            self._unsaved_bytes = 0

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
+lazy import fnmatch
 lazy import glob
 
 from headwater import digests
@@ -38,6 +39,7 @@ class Tree:
     ) -> None:
         self.root, self.commit, self.repository = root, commit, repository
         self._home, self._saved_flows = home, saved_flows
+        self._checkouts = os.path.join(home, "checkouts", "")
 
     @cached_property
     def folder(self) -> str:
@@ -97,6 +99,8 @@ class Tree:
                 return _glob("/", pattern)
             return {self.outside(each): path for each, path in self._match(name).items()}
         found = _glob(self._base_of(pattern), pattern)
+        if not self._landing_places:
+            return found
         for root, repository in self._landing_places:
             found = _landed(self._glob_along_own_links(root, pattern), repository) | found
         return dict(sorted(found.items()))
@@ -140,14 +144,14 @@ class Tree:
     def _has_landed(self, name: str) -> bool:
         assert self.repository
         path = self.outside(name)
-        return os.path.lexists(path) and not _is_committed(path, self.repository)
+        return os.path.lexists(path) and bool(_landed({name: path}, self.repository))
 
     def outside(self, path: str) -> str:
         """Where a path leads that is written to, or opened as a database: never into a checkout."""
         return os.path.normpath(os.path.join(self.root, os.path.expanduser(path)))
 
     def is_tracked(self, path: str) -> bool:
-        checked_out = path.startswith(os.path.join(self._home, "checkouts", ""))
+        checked_out = path.startswith(self._checkouts)
         return checked_out or (not self.commit and self.repository is not None and path in self.repository.tracked)
 
     @cached_property
@@ -170,13 +174,16 @@ def text_of(path: str | None) -> str | None:
 
 
 def _landed(files: Mapping[str, str], repository: Repository) -> dict[str, str]:
-    return {name: path for name, path in files.items() if not _is_committed(path, repository)}
+    """A path may lead through a link to a folder."""
+    if not files:
+        return {}
+    committed, real = repository.committed, cache(lambda folder: os.path.join(os.path.realpath(folder or "/"), ""))
 
+    def is_committed(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return path in committed or real(folder) + name in committed
 
-def _is_committed(path: str, repository: Repository) -> bool:
-    """The path may lead through a link to a folder."""
-    folder, name = os.path.split(path)
-    return path in repository.committed or os.path.join(os.path.realpath(folder), name) in repository.committed
+    return {name: path for name, path in files.items() if not is_committed(path)}
 
 
 def _walk(base: str, folder: str, above: set[str]) -> Iterator[tuple[str, str]]:
@@ -197,6 +204,41 @@ def _glob(base: str, pattern: str) -> dict[str, str]:
         return {os.path.normpath(pattern): path}
     if not is_glob(pattern):
         return {}
-    names = sorted(map(os.path.normpath, glob.glob(pattern, root_dir=base, recursive=True)))
-    paths = {name: os.path.normpath(os.path.join(base, name)) for name in names}
-    return {n: p for n, p in paths.items() if os.path.isfile(p) and not is_hidden(os.path.basename(n))}
+    folders, last = os.path.split(pattern)
+    if last == "**":
+        folders, last = pattern, "*"
+    found: dict[str, str] = {}
+    for folder in (
+        glob.glob(os.path.join(folders, ""), root_dir=base, recursive=True) if is_glob(folders) else [folders]
+    ):
+        found |= _files_in(base, folder, last)
+    if set(folders.split("/")) - {""} == {
+        "**"
+    }:  # of all the folders that it matches, `glob` leaves out the current one
+        found |= _files_in(base, "", last)
+    return dict(sorted(found.items()))
+
+
+def _files_in(base: str, folder: str, pattern: str) -> dict[str, str]:
+    """A folder's listing tells which entries are files, so this need not ask about each of a great many."""
+    place = os.path.join(base, folder)
+    if not is_glob(pattern):  # a file system that ignores case may find it under another spelling
+        names = [pattern] if os.path.isfile(os.path.join(place, pattern)) else []
+    else:
+        try:
+            with os.scandir(place) as entries:
+                names = fnmatch.filter((entry.name for entry in entries if _is_file(entry)), pattern)
+        except OSError:
+            return {}
+    prefix = "" if (tidy := os.path.normpath(folder)) == "." else os.path.join(tidy, "")
+    path = os.path.join(os.path.normpath(os.path.join(base, tidy)), "")
+    if ".." in folder:  # after a link, it leads elsewhere than the tidy path does
+        names = [name for name in names if os.path.isfile(path + name)]
+    return {prefix + name: path + name for name in names if not is_hidden(name)}
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_file()
+    except OSError:  # a link that leads in a circle, or to where we may not look
+        return False

@@ -96,9 +96,8 @@ def recipe_of(
 
 
 def _partition_keys(matches: Matches) -> str:
-    folders = (
-        each for pattern, found in matches.items() for name in found for each in partition_folders(name, pattern)
-    )
+    names = ((name, pattern) for pattern, found in matches.items() for name in found if "=" in name)
+    folders = (each for name, pattern in names for each in partition_folders(name, pattern))
     return ", ".join(sorted({folder.partition("=")[0] for folder in folders}))
 
 
@@ -115,7 +114,7 @@ def fingerprint(transform: Transform, recipe: Recipe) -> str:
         # What its files are called does not show in the table, beyond their format and their key=value folders.
         (pattern,) = transform.files
         files = [
-            (split_extension(name)[1:], digest, *partition_folders(name, pattern))
+            (split_extension(name)[1:], digest, *(partition_folders(name, pattern) if "=" in name else ()))
             for name, digest in recipe["files"].items()
         ]
         return digests.of_value({**recipe, "files": files})
@@ -147,4 +146,6 @@ def differences(transform: Transform, old: Recipe, new: Recipe) -> Iterator[Caus
 
 
 def _changed[Name: str](old: Mapping[Name, Any], new: Mapping[Name, Any]) -> list[Name]:
+    if old == new:
+        return []
     return [name for name in {**new, **old} if old.get(name) != new.get(name)]

@@ -7,7 +7,10 @@ from headwater.names import DatasetName
 from headwater.plan.history import is_history
 from headwater.project.scope import Scope
 from headwater.store import TRUNK, Store
-from headwater.store.collection import Collected, collect
+from headwater.store.collection import Collected, collect, tidy
+
+_TIDIED = "last tidied"
+_TIDY_EVERY = 86400  # seconds
 
 
 def gc(here: Scope, retention: str | float | None, orphans: bool, dry_run: bool, yes: bool) -> Collected:
@@ -21,7 +24,27 @@ def gc(here: Scope, retention: str | float | None, orphans: bool, dry_run: bool,
 
 
 def free_unused(store: Store, retention: float, dry_run: bool = False) -> Collected:
-    return collect(store, retention, dry_run, keep_previous_of=[each.kind for each in KINDS if each.brings_data_in])
+    return collect(store, retention, dry_run, keep_previous_of=_kinds_that_bring_data_in())
+
+
+def tidy_if_due(trunk: Scope) -> None:
+    """Once a day, so that a project which builds unattended does not grow for ever. Call it with no lease held."""
+    catalog = trunk.store.catalog
+
+    def is_due() -> bool:
+        return abs(clock.now() - float(catalog.remembered(_TIDIED) or 0)) >= _TIDY_EVERY
+
+    if not is_due():
+        return
+    with catalog.transaction():
+        if not is_due():  # another process was first
+            return
+        catalog.remember(_TIDIED, str(clock.now()))
+    tidy(trunk.store, clock.seconds(trunk.settings.retention), _kinds_that_bring_data_in())
+
+
+def _kinds_that_bring_data_in() -> list[str]:
+    return [each.kind for each in KINDS if each.brings_data_in]
 
 
 def _drop_orphans(trunk: Scope, dry_run: bool, with_history: bool) -> tuple[list[DatasetName], list[DatasetName]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from headwater import clock, digests
 from headwater.names import DatasetName
 from headwater.store.catalog import Catalog
+from headwater.store.chunks import Chunks
 from headwater.store.version_format import PLAIN_ORIGIN
 from headwater.store.version_records import FIELDS, from_row
 from headwater.store.versions import Version
@@ -73,15 +74,20 @@ def _selecting(branch: str, only: Collection[DatasetName] | None) -> dict[str, A
 
 def _may_hold_history(version: str) -> str:
     """Quicker than to read each version. Format 1 had no one word for it."""
-    return f"({version}.id IS NOT NULL AND ({version}.origin IS NULL OR instr({version}.body, '\"history\":true')))"
+    in_details = f"""instr({version}.body, '"history":true') OR json_type({version}.body, '$[2]') = 'integer'"""
+    return f"({version}.id IS NOT NULL AND ({version}.origin IS NULL OR {in_details}))"
 
 
 class BranchRecords:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+        self._catalog, self._chunks = catalog, Chunks(catalog)
 
     def pointers(self, branch: str, only: Collection[DatasetName] | None = None) -> dict[DatasetName, Pointer]:
         """What `branch` sees: its own version of a dataset where it has one, else the trunk's."""
+        with self._catalog.transaction(write=False):
+            return self._pointers(branch, only)
+
+    def _pointers(self, branch: str, only: Collection[DatasetName] | None) -> dict[DatasetName, Pointer]:
         some = "" if only is None else "AND p.dataset IN (SELECT value FROM json_each(:only))"
         rows = self._catalog.rows(
             f"SELECT p.dataset, p.branch, p.pinned, p.held, {FIELDS} FROM pointers p"
@@ -92,7 +98,7 @@ class BranchRecords:
         visible = {row[0]: row for row in rows}  # the trunk's rows come first, and the branch's replace them
         pointers = {}
         for dataset, owner, pinned, held, *stored in visible.values():
-            version, own = from_row(stored), owner == branch
+            version, own = from_row(stored, self._chunks), owner == branch
             pointers[dataset] = Pointer(
                 version=version,
                 own=own,

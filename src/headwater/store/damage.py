@@ -3,7 +3,7 @@
 from headwater import digests
 from headwater.errors import HeadwaterError
 from headwater.names import DatasetName
-from headwater.store.needs import present_versions
+from headwater.store.needs import names_in, present_versions
 from headwater.store.store import Store
 from headwater.store.versions import StoredFile, Version
 
@@ -39,6 +39,10 @@ def _is_broken(store: Store, version: Version) -> bool:
     """Only the files that some other stored version lacks are read. No other version could stand in for the rest."""
     if not store.files.is_whole(version):
         return True
-    query = "SELECT json_extract(body, '$[1]') FROM versions WHERE dataset = ? AND NOT collected"
-    others = [files for (files,) in store.catalog.rows(query, [version.dataset])]
-    return any(fault_of(store, file) for file in version.files if not all(file["name"] in each for each in others))
+    with store.catalog.transaction(write=False):
+        query = "SELECT json_extract(body, '$[1]') FROM versions WHERE dataset = ? AND NOT collected ORDER BY id"
+        in_all = {file["name"] for file in version.files}
+        for (files,) in store.catalog.rows(query, [version.dataset]):
+            if in_all:
+                in_all &= names_in(store.catalog, [files])
+    return any(fault_of(store, file) for file in version.files if file["name"] not in in_all)

@@ -21,8 +21,7 @@ from headwater.store.lineage import only_dataset_reads
 from headwater.store.quotes import Quotes
 from headwater.store.states import NO_STATE
 from headwater.store.store import Store
-from headwater.store.version_format import details_as_json
-from headwater.store.versions import Recipe, Version
+from headwater.store.versions import Version
 
 
 @record(kw_only=True)
@@ -65,15 +64,6 @@ def refuse_if_in_use(store: Store) -> None:
             "a build or a reader is using the store, and may hold the rows that are to be erased",
             "wait for it to end, or stop it with `headwater builds cancel`; then purge again",
         )
-
-
-def all_versions(store: Store) -> list[Version]:
-    """Oldest first, so each comes after its inputs. A recipe may list only the files that its parent's lacks."""
-    ids = [id for (id,) in store.catalog.rows("SELECT id FROM versions ORDER BY id")]
-    outlines = store.versions.outlines(ids)
-    for id, gained in store.catalog.rows("SELECT id, gained FROM versions WHERE gained IS NOT NULL"):
-        outlines[id] = replace(outlines[id], recipe={**outlines[id].recipe, "files": json.loads(gained)})
-    return [outlines[id] for id in ids]
 
 
 def all_moves(store: Store) -> list[PastMove]:
@@ -139,10 +129,8 @@ def _erase_records(store: Store, erasure: Erasure) -> None:
     for branch, datasets in erasure.pointers.items():
         store.branches.drop(branch, datasets)
     ids = json.dumps([version.id for version in erasure.versions])
-    _stop_leaning_on(store, ids)
-    catalog.each(
-        "UPDATE versions SET collected = 1, fingerprint = '', gained = NULL, checked = '[]', body = ? WHERE id = ?",
-        [(_emptied(each, erasure.file_marks[each.id]), each.id) for each in erasure.versions if not is_erased(each)],
+    store.versions.erase(
+        [_emptied(each, erasure.file_marks[each.id]) for each in erasure.versions if not is_erased(each)]
     )
     catalog.rows("DELETE FROM rejections WHERE version IN (SELECT value FROM json_each(?))", [ids])
     kept = json.dumps(list(erasure.kept_files))
@@ -151,27 +139,18 @@ def _erase_records(store: Store, erasure: Erasure) -> None:
     store.flows.forget_results(erasure.answers)
 
 
-def _stop_leaning_on(store: Store, ids: str) -> None:
-    """A version that stores only the files which its recipe gained over its parent's gets the whole list."""
-    leaning = store.catalog.rows(
-        "WITH erased(id) AS (SELECT value FROM json_each(?))"
-        " SELECT id FROM versions WHERE gained IS NOT NULL AND parent IN erased AND id NOT IN erased",
-        [ids],
+def _emptied(version: Version, file_marks: Mapping[str, str]) -> Version:
+    """With only what is named here. The name of a column or of a source file may be a person's too."""
+    return replace(
+        version,
+        columns=[],
+        files=[{"name": file["name"], "bytes": file["bytes"]} for file in version.files],
+        view=None,
+        read_notes=None,
+        state=NO_STATE,
+        observed=only_dataset_reads(version.observed)._replace(is_incremental=version.observed.is_incremental),
+        recipe={**version.recipe, "files": dict(file_marks)},
     )
-    for (id,) in leaning:
-        version = store.versions.get(id)
-        assert version
-        update = "UPDATE versions SET gained = NULL, body = json_set(body, '$[3].files', json(?)) WHERE id = ?"
-        store.catalog.rows(update, [json.dumps(version.recipe["files"]), id])
-
-
-def _emptied(version: Version, file_marks: Mapping[str, str]) -> str:
-    """Its `body`, with only what is named here. The name of a column or of a source file may be a person's too."""
-    files = [{"name": file["name"], "bytes": file["bytes"]} for file in version.files]
-    observed = only_dataset_reads(version.observed)._replace(is_incremental=version.observed.is_incremental)
-    details = details_as_json(replace(version, view=None, read_notes=None, state=NO_STATE, observed=observed))
-    recipe: Recipe = {**version.recipe, "files": dict(file_marks)}
-    return json.dumps([[], files, details, recipe], separators=(",", ":"))
 
 
 def _erase_leftovers(store: Store, kept_checkouts: Collection[str]) -> None:

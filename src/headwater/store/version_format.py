@@ -2,6 +2,8 @@
 
 `body` is `[columns, files, details, recipe]`. `details` has the keys that are named here, and beside them those of the
 runner's own state. `checked` has `code`, `code.others` or either with `!bad_rows`, for each check that was tried.
+
+Where `files`, `details` or the recipe's `files` is long, a number stands in its place: see `store/chunks.py`.
 """
 
 import json

@@ -1,13 +1,14 @@
 """The catalog's table of versions."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 from headwater.columns import columns_as_json, columns_from_json
 from headwater.names import DatasetName
 from headwater.store.catalog import Catalog
+from headwater.store.chunks import Chunks
 from headwater.store.version_format import (
     check_as_text,
     check_from_text,
@@ -16,14 +17,13 @@ from headwater.store.version_format import (
     origin_as_text,
     origin_from_text,
 )
-from headwater.store.versions import Built, CheckResult, Draft, Version, logic
+from headwater.store.versions import Built, CheckResult, Draft, StoredFile, Version, logic
 
 _OUTLINE = (
     "v.id, v.dataset, v.kind, v.digest, v.fingerprint, v.slot, v.rows, v.created, v.seconds, v.build, v.git_commit,"
     " v.parent, v.collected, v.origin, '[' || v.checked || ',' || v.inputs || ',' || v.body || ']'"
 )
-# Where a recipe has all the files of its parent's and more, only those `gained` are stored. Otherwise a source that
-# gains a file at a time would make the catalog grow with the square of their number.
+# Format 1 stored only the files that a recipe had `gained` over its parent's. No version is written so any more.
 FIELDS = f"""{_OUTLINE}, CASE WHEN v.gained IS NOT NULL THEN (
     WITH RECURSIVE line(files, rest) AS (
         SELECT v.gained, v.parent UNION ALL
@@ -36,14 +36,17 @@ _BUILT_FIELDS = [each.name for each in fields(Built)]
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def from_row(row: Sequence[Any]) -> Version:
-    """`row` has the columns of `FIELDS`."""
+def from_row(row: Sequence[Any], chunks: Chunks, is_outline: bool = False) -> Version:
+    """`row` has the columns of `FIELDS`. Call it in the transaction that read them."""
     id, dataset, kind, digest, fingerprint, slot, rows, created, seconds, build, commit, parent, collected = row[:13]
     origin, as_json, gains = row[13:]
     checked, inputs, (columns, files, stored_details, recipe) = json.loads(as_json)
     if gains:
-        recipe["files"] = dict(sorted(entry for gained in json.loads(gains) for entry in gained.items()))
-    details = details_from_json(stored_details, recipe["scheme"])
+        parts = map(chunks.value, json.loads(gains))
+        recipe["files"] = dict(sorted(entry for gained in parts for entry in gained.items()))
+    elif isinstance(recipe["files"], int):
+        recipe["files"] = {} if is_outline else chunks.value(recipe["files"])
+    details = details_from_json(chunks.value(stored_details), recipe["scheme"])
     return Version(
         id=id,
         dataset=dataset,
@@ -51,7 +54,7 @@ def from_row(row: Sequence[Any]) -> Version:
         digest=digest,
         rows=rows,
         columns=columns_from_json(columns),
-        files=files,
+        files=chunks.value(files),
         view=details.view,
         parent=parent or None,
         holds_history=details.holds_history,
@@ -72,13 +75,25 @@ def from_row(row: Sequence[Any]) -> Version:
     )
 
 
+def _sharing_entries(versions: Iterable[Version]) -> Iterator[Version]:
+    """Thousands of versions that list much the same files would otherwise fill the memory."""
+    seen: dict[str, StoredFile] = {}
+    for version in versions:
+        version.files[:] = [
+            known if (known := seen.setdefault(file["name"], file)) == file else file for file in version.files
+        ]
+        yield version
+
+
 class VersionRecords:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+        self._catalog, self._chunks = catalog, Chunks(catalog)
 
-    def _where(self, condition: str, parameters: Sequence[Any] = ()) -> list[Version]:
-        rows = self._catalog.rows(f"SELECT {FIELDS} FROM versions v WHERE {condition}", parameters)
-        return [from_row(row) for row in rows]
+    def _where(self, condition: str, parameters: Sequence[Any] = (), is_outline: bool = False) -> list[Version]:
+        query = f"SELECT {f'{_OUTLINE}, NULL' if is_outline else FIELDS} FROM versions v WHERE {condition}"
+        with self._catalog.transaction(write=False):
+            found = (from_row(row, self._chunks, is_outline) for row in self._catalog.rows(query, parameters))
+            return list(_sharing_entries(found) if is_outline else found)
 
     def get(self, id: int) -> Version | None:
         return next(iter(self._where("id = ?", [id])), None)
@@ -88,15 +103,36 @@ class VersionRecords:
 
     def outlines(self, ids: Sequence[int]) -> dict[int, Version]:
         """For a listing: the `files` of their recipes may be left out, as those take long to gather."""
-        query = f"SELECT {_OUTLINE}, NULL FROM versions v WHERE id IN (SELECT value FROM json_each(?))"
-        return {version.id: version for version in map(from_row, self._catalog.rows(query, [_encode(ids)]))}
+        found = self._where("id IN (SELECT value FROM json_each(?))", [_encode(ids)], is_outline=True)
+        return {version.id: version for version in found}
+
+    def all(self) -> list[Version]:
+        """Oldest first, so each comes after its inputs. A recipe may list only the files that its parent's lacks."""
+        with self._catalog.transaction(write=False):
+            rows = self._catalog.rows("SELECT id, gained, json_extract(body, '$[3].files') FROM versions")
+            gains, lists = {id: gained for id, gained, _ in rows}, {id: files for id, _, files in rows}
+            versions = []
+            for version in self._where("true ORDER BY id", is_outline=True):
+                if gained := gains[version.id]:
+                    version = replace(version, recipe={**version.recipe, "files": json.loads(gained)})
+                elif isinstance(own := lists[version.id], int):
+                    files = self._files_beyond(own, lists.get(version.parent))
+                    version = replace(version, recipe={**version.recipe, "files": files})
+                versions.append(version)
+            return versions
+
+    def _files_beyond(self, own: int, parents: object) -> dict[str, str]:
+        parts = self._chunks.distinct_texts([own], but_not_of=[parents] if isinstance(parents, int) else ())
+        files: dict[str, str] = json.loads("{" + ",".join(part.removeprefix("{")[:-1] for part in parts) + "}")
+        return files
 
     def built_with(self, fingerprint: str) -> list[Version]:
         """Newest first."""
         return self._where("fingerprint = ? AND NOT collected ORDER BY id DESC", [fingerprint])
 
     def uncollected(self) -> list[Version]:
-        return self._where("NOT collected")
+        """As outlines."""
+        return self._where("NOT collected", is_outline=True)
 
     def newest_tables(self) -> dict[DatasetName, Version]:
         """Of each dataset that was ever stored as a table, the last version that was."""
@@ -124,11 +160,13 @@ class VersionRecords:
 
     def files_of(self, ids: Sequence[int]) -> list[tuple[str, str, int]]:
         """The dataset, name and size of each of their files."""
-        return self._catalog.rows(
-            "SELECT v.dataset, json_extract(f.value, '$.name'), json_extract(f.value, '$.bytes') FROM versions v,"
-            " json_each(v.body, '$[1]') f WHERE v.id IN (SELECT value FROM json_each(?))",
-            [_encode(ids)],
-        )
+        query = "SELECT dataset, json_extract(body, '$[1]') FROM versions WHERE id IN (SELECT value FROM json_each(?))"
+        with self._catalog.transaction(write=False):
+            return [
+                (dataset, file["name"], file["bytes"])
+                for dataset, files in self._catalog.rows(query, [_encode(ids)])
+                for file in (self._chunks.value(files) if isinstance(files, int) else json.loads(files))
+            ]
 
     def any(self) -> bool:
         return bool(self._catalog.value("SELECT 1 FROM versions LIMIT 1"))
@@ -146,8 +184,7 @@ class VersionRecords:
 
     def add(self, draft: Draft, inputs: Mapping[DatasetName, int]) -> Version:
         """`inputs` has the id of each version that it was made from."""
-        recipe, gained = draft.recipe, self._gained_files(draft)
-        stored_recipe = recipe | {"files": {}} if gained else recipe
+        recipe = draft.recipe
         row = {
             "dataset": draft.dataset,
             "kind": draft.kind,
@@ -162,21 +199,40 @@ class VersionRecords:
             "git_commit": draft.commit,
             "origin": origin_as_text(draft.origin),
             "parent": draft.parent,
-            "gained": gained,
             "checked": _encode([check_as_text(each) for each in draft.checked]),
             "inputs": _encode(inputs),
-            "body": _encode([columns_as_json(draft.columns), draft.files, details_as_json(draft), stored_recipe]),
+            "body": self._body(draft),
         }
         insert = f"INSERT INTO versions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING id"
         id = self._catalog.value(insert, list(row.values()))
         return Version(id=id, inputs=inputs, **{name: getattr(draft, name) for name in _BUILT_FIELDS})
 
-    def _gained_files(self, draft: Draft) -> str | None:
-        files = draft.recipe["files"]
-        parent = self.get(draft.parent) if draft.parent and files else None
-        if not parent or not (before := parent.recipe["files"]).items() < files.items():
-            return None
-        return _encode({name: digest for name, digest in files.items() if name not in before})
+    def _body(self, built: Built) -> str:
+        stored = self._chunks.stored
+        recipe = {**built.recipe, "files": stored(built.recipe["files"])}
+        return _encode([columns_as_json(built.columns), stored(built.files), stored(details_as_json(built)), recipe])
+
+    def erase(self, remains: Sequence[Version]) -> None:
+        """Put these in the place of the versions with their ids, as collected ones that no recipe matches."""
+        self._stop_leaning_on([version.id for version in remains])
+        update = "UPDATE versions SET collected = 1, fingerprint = '', gained = NULL, checked = '[]', body = ?"
+        for version in remains:
+            self._catalog.rows(f"{update} WHERE id = ?", [self._body(version), version.id])
+        self._chunks.sweep()
+
+    def forget(self, ids: Collection[int], parents: Mapping[int, int | None]) -> None:
+        """`parents` has a new one for each version that stays while its parent goes."""
+        self._stop_leaning_on(ids)
+        self._catalog.each("UPDATE versions SET parent = ?2 WHERE id = ?1", parents.items())
+        self._catalog.each("DELETE FROM versions WHERE id = ?", [(id,) for id in ids])
+        self._chunks.sweep()
+
+    def _stop_leaning_on(self, ids: Collection[int]) -> None:
+        """A version of format 1 that stores only the files which it gained over one of these gets the whole list."""
+        among = "IN (SELECT value FROM json_each(?1))"
+        for version in self._where(f"gained IS NOT NULL AND parent {among} AND id NOT {among}", [_encode(list(ids))]):
+            update = "UPDATE versions SET gained = NULL, body = json_set(body, '$[3].files', json(?)) WHERE id = ?"
+            self._catalog.rows(update, [_encode(self._chunks.stored(version.recipe["files"])), version.id])
 
     def add_check_results(self, version: Version, results: Sequence[CheckResult]) -> None:
         """They go beside any that another process has recorded."""

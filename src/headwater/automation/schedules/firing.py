@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from headwater.errors import Busy, HeadwaterError
 from headwater.names import dataset_name
 from headwater.project import Batch
 from headwater.project.batches import BuildFailed
+from headwater.project.upkeep import tidy_if_due
 from headwater.store import Status
 from headwater.store.schedules import Firing
 lazy from headwater.automation.flows import Flows
@@ -79,8 +81,12 @@ class RunningFiring:
             notify(self.scope, self.name, ending.status, ending.outcome)
         finally:
             self._lease.release()
-            store.close()
-            self.done.set()
+            try:
+                with suppress(HeadwaterError, OSError):  # it is tried again tomorrow, and `gc` says what is wrong
+                    tidy_if_due(self.scope)
+            finally:
+                store.close()
+                self.done.set()
 
     def _attempt(self, action: Callable[[RunningFiring], object]) -> _Ending:
         scrub = scrubber(self.scope.settings)

@@ -45,7 +45,7 @@ class Reach:
 def reach_of(scope: Scope, name: DatasetName, graphs: Sequence[Graph], foreseen: Version | None = None) -> Reach:
     """The first of `graphs` is the trunk's. In a dry run, `foreseen` is a version that it would publish first."""
     store, code = scope.store, graphs[0]
-    versions = {version.id: version for version in purging.all_versions(store)}
+    versions = {version.id: version for version in store.versions.all()}
     moves, builds, trunk = purging.all_moves(store), purging.all_builds(store), store.branches.pointers(TRUNK)
     its = versions_of(name, trunk[name].version if name in trunk else None, versions, moves)
     taken = {each for each, pointer in trunk.items() if pointer.version.id not in its}

@@ -37,6 +37,10 @@ class Catalog(ABC):
     def next_id(self, table: str) -> int:
         """An id above any that the table has ever had. It and those after it are free until the transaction ends."""
 
+    def damaged(self, how: str) -> HeadwaterError:
+        hint = "`headwater store restore --force` a backup; or move .headwater/ aside, with all its history, and build"
+        return HeadwaterError(f"cannot use the catalog: {how}", hint, self.location)
+
     # The rest is for any layer.
 
     @abstractmethod

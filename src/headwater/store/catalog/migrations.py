@@ -85,6 +85,9 @@ _FORMAT_2 = """
         PRIMARY KEY (kind, name)
     ) WITHOUT ROWID;
     CREATE TABLE backed_up (file TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE chunks (
+        id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, height INTEGER NOT NULL, text TEXT NOT NULL
+    );
     """
 
 

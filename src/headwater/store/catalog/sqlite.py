@@ -125,11 +125,9 @@ class SQLiteCatalog(Catalog):
             raise self._explained(error) from error
 
     def _explained(self, error: sqlite3.Error) -> HeadwaterError:
-        hint = "check that its disk has room and that you may write there; nothing was half written"
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
-            hint = (
-                "`headwater store restore --force` a backup; or move .headwater/ aside, with all its history, and build"
-            )
+            return self.damaged(str(error))
+        hint = "check that its disk has room and that you may write there; nothing was half written"
         return HeadwaterError(f"cannot use the catalog: {error}", hint, self.path)
 
     def exists(self) -> bool:

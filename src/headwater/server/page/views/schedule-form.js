@@ -4,7 +4,7 @@ import { h, show } from "../dom.js";
 import { choice, commaList, field, suggestions } from "./automation-parts.js";
 
 const REPEATS = { hourly: "Hourly", daily: "Daily", weekly: "Weekly", monthly: "Monthly", manual: "Manual", custom: "Custom" };
-const ACTIONS = { build: "Build datasets", propagate: "Propagate from a dataset", flow: "Run a flow", maintenance: "Compact and clean the store" };
+const ACTIONS = { build: "Build datasets", propagate: "Propagate from a dataset", flow: "Run a flow", maintenance: "Clean the store" };
 const DAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"];
 
 /** The form's reading of a cron expression. What its controls cannot say is custom. */
