@@ -39,6 +39,10 @@ def land(ws, n):
     ws.write(f"data/{n:03}.csv", f"a\n{n}\n")
 
 
+def land_anywhere(ws, n):
+    ws.write(f"data/{n * 7 % 17:03}.csv", f"a\n{n}\n")
+
+
 def insert(ws, n):
     with closing(sqlite3.connect(ws.root / "app.db", autocommit=True)) as source:
         source.execute("CREATE TABLE IF NOT EXISTS t (a INTEGER PRIMARY KEY)")
@@ -54,22 +58,21 @@ def fire(ws):
     assert Schedules(ws.project).run("daily").status == "SUCCESS"
 
 
-@pytest.mark.parametrize(("settings", "arrive"), [(GLOB, land), (SYNC, insert)])
+@pytest.mark.parametrize(("settings", "arrive"), [(GLOB, land), (GLOB, land_anywhere), (SYNC, insert)])
 @pytest.mark.parametrize("has_a_reader", [False, True])
-def test_a_schedule_keeps_the_catalog_flat(ws, days, settings, arrive, has_a_reader, monkeypatch):
+def test_a_schedule_keeps_the_catalog_flat(ws, days, settings, arrive, has_a_reader):
     ws.settings(settings + SCHEDULE + 'exports.out = { dataset = "total", path = "out.csv" }')
     ws.sql(seen="-- @view\nSELECT * FROM t", total="SELECT sum(a) AS a FROM seen")
     seen = []
     for n in range(1, 17):
         days(10)
         arrive(ws, n)
-        if has_a_reader:  # it began after the last firing's pruning
-            monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9 - 1.1)
-            time.sleep(0.03)
-            reader = ws.project.store.leases.take_for_reading()
-        fire(ws)
-        if has_a_reader:
+        time.sleep(0.03)  # a file that was used just before a lease began counts as in use
+        reader = ws.project.store.leases.take_for_reading()
+        if not has_a_reader:
             reader.release()
+        fire(ws)
+        reader.release()
         seen.append(counts(ws))
     assert seen[10] == seen[-1]
     assert (ws.rows("total"), ws.project.doctor().problems) == ([(136,)], [])
@@ -122,7 +125,7 @@ def test_the_past_is_right_or_refused(ws, days):
     found = set()
     for x, moment in times.items():
         try:
-            assert ws.rows("n", as_of=moment) == [(x,)]
+            assert ws.rows("n", at=moment) == [(x,)]
             found.add(x)
         except HeadwaterError as error:
             assert "freed by gc" in str(error)
@@ -156,9 +159,9 @@ def test_a_purge_reaches_history_that_read_the_dataset_only_long_ago(ws, days):
     ws.csv(people="name\nann\n")
     ws.python(
         log="""
-        @transform(Output("log"), middle=Input("middle"))
-        def log(ctx, middle):
-            ctx.append(middle.duckdb())
+        @transform(out=Output("log"), middle=Input("middle"))
+        def log(out, middle):
+            out.write(middle.duckdb(), mode="append")
         """
     )
     for n in range(14):
@@ -200,19 +203,19 @@ def test_a_time_that_has_fired_does_not_fire_again(ws, days):
 
 
 def test_a_run_that_can_be_resumed_repeats_nothing(ws, days):
-    ws.write("flows/inner.toml", '[steps.note]\nrun = "echo x >> inner.txt"')
+    ws.write("flows/inner.toml", '[steps.note]\nrun = ["sh", "-c", "echo x >> inner.txt"]')
     ws.write(
         "flows/outer.toml",
         """
+        on_error = "continue"
         [steps.each]
         for_each = "SELECT unnest(['a', 'b']) AS name"
-        run = "echo x >> tried.txt && test -e {name}"
+        run = ["sh", "-c", "echo x >> tried.txt && test -e $0", "{name}"]
         [steps.nested]
         for_each = "SELECT 1 AS one"
         flow = "inner"
         """,
     )
-    ws.write("flows/outer.toml", 'on_error = "continue"\n' + (ws.root / "flows/outer.toml").read_text())
     ws.write("a", "")
     flows = Flows(ws.project)
     runs = []

@@ -12,6 +12,7 @@ from headwater.plan.history import history_of
 from headwater.plan.planner import foresee
 from headwater.project import Batch, Project, building
 from headwater.project.scope import Scope
+from headwater.project.upkeep import tidy_if_due
 from headwater.store import TRUNK, Build
 from headwater.transforms import Transform
 
@@ -67,6 +68,7 @@ class Follower:
             batch.wait(check=False)
         failed = (stale.get(build.target_id) for build in batch.builds if build.status == "FAILED")
         self._failed.update(_attempt(scope, each) for each in failed if each and each.traits.reads_only_outside)
+        tidy_if_due(scope)
         return batch
 
     def _stale(self, scope: Scope, unfinished: set[str]) -> list[Transform]:

@@ -208,13 +208,10 @@ def _glob(base: str, pattern: str) -> dict[str, str]:
     if last == "**":
         folders, last = pattern, "*"
     found: dict[str, str] = {}
-    for folder in (
-        glob.glob(os.path.join(folders, ""), root_dir=base, recursive=True) if is_glob(folders) else [folders]
-    ):
+    matched = glob.glob(os.path.join(folders, ""), root_dir=base, recursive=True) if is_glob(folders) else [folders]
+    for folder in matched:
         found |= _files_in(base, folder, last)
-    if set(folders.split("/")) - {""} == {
-        "**"
-    }:  # of all the folders that it matches, `glob` leaves out the current one
+    if set(folders.split("/")) - {""} == {"**"}:  # it matches the current folder too, which `glob` leaves out
         found |= _files_in(base, "", last)
     return dict(sorted(found.items()))
 

@@ -1,7 +1,9 @@
 """Keeping the store small."""
 
+from contextlib import suppress
+
 from headwater import clock
-from headwater.errors import Refusal
+from headwater.errors import HeadwaterError, Refusal
 from headwater.kinds import KINDS
 from headwater.names import DatasetName
 from headwater.plan.history import is_history
@@ -27,20 +29,21 @@ def free_unused(store: Store, retention: float, dry_run: bool = False) -> Collec
     return collect(store, retention, dry_run, keep_previous_of=_kinds_that_bring_data_in())
 
 
-def tidy_if_due(trunk: Scope) -> None:
+def tidy_if_due(scope: Scope) -> None:
     """Once a day, so that a project which builds unattended does not grow for ever. Call it with no lease held."""
-    catalog = trunk.store.catalog
+    catalog = scope.store.catalog
 
     def is_due() -> bool:
         return abs(clock.now() - float(catalog.remembered(_TIDIED) or 0)) >= _TIDY_EVERY
 
-    if not is_due():
-        return
-    with catalog.transaction():
-        if not is_due():  # another process was first
+    with suppress(HeadwaterError, OSError):  # it is tried again tomorrow, and `gc` says what is wrong
+        if not is_due():
             return
-        catalog.remember(_TIDIED, str(clock.now()))
-    tidy(trunk.store, clock.seconds(trunk.settings.retention), _kinds_that_bring_data_in())
+        with catalog.transaction():
+            if not is_due():  # another process was first
+                return
+            catalog.remember(_TIDIED, str(clock.now()))
+        tidy(scope.store, clock.seconds(scope.settings.retention), _kinds_that_bring_data_in())
 
 
 def _kinds_that_bring_data_in() -> list[str]:

@@ -70,10 +70,18 @@ class Chunks:
             raise self._catalog.damaged("a version's record lacks a part")
         return rows
 
-    def distinct_texts(self, ids: Iterable[int], but_not_of: Iterable[int] = ()) -> list[str]:
+    def distinct_texts(self, ids: Iterable[int]) -> list[str]:
         """The parts that these values have between them, in no order."""
-        wanted = self._reachable(ids) - self._reachable(but_not_of)
-        return [text for height, text in self._rows(list(wanted)) if not height]
+        return self._distinct_texts(self._reachable(ids))
+
+    def _distinct_texts(self, ids: set[int]) -> list[str]:
+        return [text for height, text in self._rows(list(ids)) if not height]
+
+    def items_beyond(self, own: int, other: int | None) -> dict[str, str]:
+        """Of a dictionary of texts, the items in the parts that another lacks. So a few may be the other's too."""
+        parts = self._distinct_texts(self._reachable([own]) - self._reachable([other] if other else []))
+        items: dict[str, str] = json.loads("{" + ",".join(part.removeprefix("{")[:-1] for part in parts) + "}")
+        return items
 
     def tester(self, test: Callable[[str], bool]) -> Callable[[int], bool]:
         """A function that tells whether all parts of a value pass `test`. It tries a part that they share once."""

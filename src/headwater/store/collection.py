@@ -5,7 +5,6 @@ It then prunes the catalog's old records. `tidy` is the part of it that may run 
 
 import contextlib
 import json
-import math
 import os
 import shutil
 import time
@@ -103,7 +102,7 @@ def tidy(store: Store, retention: float, keep_previous_of: Sequence[str]) -> Non
         with store.catalog.transaction():
             until_deleted.enter_context(store.leases.guard(exclusive=True))
             started, on_disk, past = store.leases.survey().oldest_start, store.files.listing(), Past(store.catalog)
-            spared = past.irreplaceable() | past.latest() | past.last_read()
+            spared = past.irreplaceable(cutoff) | past.latest() | past.last_read()
             given_up, needed = _give_up(store, on_disk, cutoff, started, keep_previous_of, spared, result)
             doomed = (needs.needed_by(store.catalog, given_up) & on_disk.keys()) - needed
             pruning.prune(store, past, retention, started, given_up, dry_run=False)
@@ -151,7 +150,7 @@ def _give_up(
     old_logs = "FROM logs WHERE build IN (SELECT id FROM builds WHERE finished < ?)"
     result.versions, result.log_lines = len(given_up), catalog.value(f"SELECT count(*) {old_logs}", [cutoff])
     if not result.dry_run:
-        when = math.ceil(time.time())  # by the clock of leases: a batch that began earlier may yet reuse one
+        when = time.time()  # by the clock of leases: a batch that began earlier may yet reuse one
         catalog.each("UPDATE versions SET collected = ? WHERE id = ?", [(when, id) for id in given_up])
         catalog.rows(f"DELETE {old_logs}", [cutoff])
     needed = touched | backed_up | needs.needed_by(catalog, kept & files.keys())

@@ -27,10 +27,11 @@ class _Version(NamedTuple):
     made: tuple[int | None, int, float]  # its build, slot and time, which the copy of a renamed dataset has too
     parent: int | None
     inputs: list[int]
-    collected: int  # when, or 0
+    collected: float  # when, or 0
     holds_history: bool
     reads: frozenset[Read]  # undeclared ones
-    is_derived: bool  # its rows follow from its code and inputs
+    reads_files: bool
+    is_steady: bool  # its rows follow from its code, inputs and files
 
 
 class _Move(NamedTuple):
@@ -64,20 +65,34 @@ class Past:
         """The inputs of present versions. A step that gathers history may need their rows to tell which are new."""
         return {each for id in present_versions(self._catalog) for each in self._versions[id].inputs}
 
-    def irreplaceable(self) -> set[int]:
-        """The stored versions with rows from outside, unless a later one that is stored has all those rows."""
+    def irreplaceable(self, before: float) -> set[int]:
+        """The stored versions from before that time that have rows from outside, which no later stored one has."""
         found: set[int] = set()
         outgrown: set[int | None] = set()
         digests: set[tuple[DatasetName, str]] = set()
+        following: dict[tuple[DatasetName, str], int] = {}  # the next stored version with the same code
         for id, version in reversed(self._versions.items()):
             is_within_another = id in outgrown or (version.dataset, version.digest) in digests
-            if version.is_derived or (version.collected and not is_within_another):
+            if (version.is_steady and not version.reads_files) or (version.collected and not is_within_another):
                 continue
-            if not is_within_another:
-                found.add(id)
             outgrown.add(version.parent)
             digests.add((version.dataset, version.digest))
+            if version.collected:
+                continue
+            later, following[version.dataset, version.code] = following.get((version.dataset, version.code)), id
+            is_at_risk = not is_within_another and version.made[2] < before
+            if is_at_risk and not (version.is_steady and later and self._has_only_files_of(id, later)):
+                found.add(id)
         return found
+
+    def _has_only_files_of(self, id: int, other: int) -> bool:
+        """A source that gains a file which sorts before others has no parent, but loses nothing either."""
+        chunks, query = Chunks(self._catalog), "SELECT json_extract(body, '$[3].files') FROM versions WHERE id = ?"
+        own, others = (self._catalog.value(query, [each]) for each in (id, other))
+        if isinstance(own, int) and isinstance(others, int):
+            return chunks.items_beyond(own, others).items() <= chunks.items_beyond(others, own).items()
+        own, others = (chunks.value(each) if isinstance(each, int) else json.loads(each) for each in (own, others))
+        return bool(own and own.items() <= others.items())  # format 1 may have its list elsewhere
 
     def forgettable(self, cutoff: float, started: float | None, given_up: Set[int]) -> Forgettable:
         """`given_up` are collected in this transaction. `started` is when the oldest running batch or reader began."""
@@ -187,6 +202,7 @@ def _read_versions(catalog: Catalog) -> Iterable[tuple[int, _Version]]:
             collected=collected,
             holds_history=holds_history,
             reads=reads,
-            is_derived=kind in ("view", "export") or (bool(made_from) and is_steady and not reads_files),
+            reads_files=bool(reads_files) and kind != "view",
+            is_steady=kind in ("view", "export") or (is_steady and bool(made_from or reads_files)),
         )
         yield id, version

@@ -116,15 +116,11 @@ class VersionRecords:
                 if gained := gains[version.id]:
                     version = replace(version, recipe={**version.recipe, "files": json.loads(gained)})
                 elif isinstance(own := lists[version.id], int):
-                    files = self._files_beyond(own, lists.get(version.parent))
+                    parents = lists.get(version.parent)
+                    files = self._chunks.items_beyond(own, parents if isinstance(parents, int) else None)
                     version = replace(version, recipe={**version.recipe, "files": files})
                 versions.append(version)
             return versions
-
-    def _files_beyond(self, own: int, parents: object) -> dict[str, str]:
-        parts = self._chunks.distinct_texts([own], but_not_of=[parents] if isinstance(parents, int) else ())
-        files: dict[str, str] = json.loads("{" + ",".join(part.removeprefix("{")[:-1] for part in parts) + "}")
-        return files
 
     def built_with(self, fingerprint: str) -> list[Version]:
         """Newest first."""

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -82,8 +81,7 @@ class RunningFiring:
         finally:
             self._lease.release()
             try:
-                with suppress(HeadwaterError, OSError):  # it is tried again tomorrow, and `gc` says what is wrong
-                    tidy_if_due(self.scope)
+                tidy_if_due(self.scope)
             finally:
                 store.close()
                 self.done.set()
