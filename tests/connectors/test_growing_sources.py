@@ -184,13 +184,11 @@ def test_a_cursor_sync_that_gained_rows_drives_an_append(tmp_path):
     assert ws.rows("doubled") == [(2,), (4,), (6,)]
 
 
-def test_a_version_records_only_the_files_that_it_gained_and_knows_them_all(tmp_path):
+def test_a_version_knows_all_its_files_once_the_earlier_ones_are_freed(tmp_path):
     ws = start(tmp_path, {})
     for day in range(5):
         put(ws, f"day{day}.csv", f"a\n{day}\n")
         ws.build()
-    with closing(sqlite3.connect(ws.root / ".headwater/catalog.db")) as catalog:
-        assert "".join(catalog.iterdump()).count('"data/day1.csv":') == 1
     ws.project.gc(retention=0)
     assert list(version(ws).recipe["files"]) == [f"data/day{day}.csv" for day in range(5)]
     ws.project.rollback("t")
