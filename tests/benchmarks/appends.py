@@ -151,7 +151,7 @@ def many_files(count):
 if __name__ == "__main__":
     if sys.argv[1:2] == ["files"]:
         header = ["files", "CPU ms with nothing to do", "CPU ms for one new file", "kB that it adds to the catalog"]
-        table(header, map(many_files, map(int, sys.argv[2:] or (1000, 100_000))))
+        table(header, map(many_files, map(int, sys.argv[2:] or (1000, 20_000))))
     elif sys.argv[1:2] == ["seeded"]:
         header = ["", "catalog MB", *TABLES, "median CPU ms", "CPU ms of the firing that pruned"]
         table(header, a_seeded_run(int(sys.argv[2]) if sys.argv[2:] else 105_120))
