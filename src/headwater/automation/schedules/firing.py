@@ -12,6 +12,7 @@ from headwater.errors import Busy, HeadwaterError
 from headwater.names import dataset_name
 from headwater.project import Batch
 from headwater.project.batches import BuildFailed
+from headwater.project.upkeep import tidy_if_due
 from headwater.store import Status
 from headwater.store.schedules import Firing
 lazy from headwater.automation.flows import Flows
@@ -79,8 +80,11 @@ class RunningFiring:
             notify(self.scope, self.name, ending.status, ending.outcome)
         finally:
             self._lease.release()
-            store.close()
-            self.done.set()
+            try:
+                tidy_if_due(self.scope)
+            finally:
+                store.close()
+                self.done.set()
 
     def _attempt(self, action: Callable[[RunningFiring], object]) -> _Ending:
         scrub = scrubber(self.scope.settings)
