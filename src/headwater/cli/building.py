@@ -31,7 +31,9 @@ _run_options: Any = options.together(
     click.option("-y", "--yes", is_flag=True, help="Let --full-refresh discard the history of datasets not named."),
     click.option("--keep-history", is_flag=True, help="Go on from the targets' accumulated rows, whatever changed."),
     click.option("--take-over", is_flag=True, help="Let the named exports write where another store has been writing."),
-    click.option("--verify", is_flag=True, help="Build incremental steps in full too, and fail if the rows differ."),
+    click.option(
+        "--verify", is_flag=True, help="Also run in full what is built in parts, and fail if the rows differ."
+    ),
     click.option("-k", "--keep-going", is_flag=True, help="After a failure, cancel only what lies below it."),
     options.jobs,
     click.option("--atomic", is_flag=True, help="Publish the whole batch in one step, or nothing."),

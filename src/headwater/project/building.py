@@ -17,7 +17,8 @@ from headwater.plan.history import history_of
 from headwater.plan.selection import select
 from headwater.project.batches import Batch
 from headwater.project.scope import Scope
-from headwater.store import Build
+from headwater.project.upkeep import tidy_if_due
+from headwater.store import TRUNK, Build
 from headwater.store.versions import Origin
 from headwater.transforms import Transform
 from headwater.wording import counted, listed
@@ -163,7 +164,12 @@ def build(look: Callable[[], Scope], request: BuildRequest, options: BuildOption
     finally:
         execution.start()
     batch = Batch(scope.store, scope.branch, execution.group_id, made.up_to_date, made.notes, execution)
-    return batch if options.get("background") else batch.wait(options.get("check", True))
+    if options.get("background"):
+        return batch
+    batch.wait(options.get("check", True))
+    if scope.key == TRUNK and not options.get("started_by"):  # as from cron; a schedule tidies when its firing ends
+        tidy_if_due(scope)
+    return batch
 
 
 def _wait_for_turn(scope: Scope, made: Plan) -> None:

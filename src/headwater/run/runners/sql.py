@@ -30,6 +30,8 @@ def run(program: Program, request: StepRequest, context: StepContext) -> StepRes
             with prepared.query(may_run=False) as query:
                 upsert.refuse_unknown_columns(session, how, query, transform.file)
         if not is_sliced:
+            if _has_only_new_inputs(request):
+                context.attempt.log("runs in full, as its inputs are small")
             return StepResult(_as_written(request, context, session, prepared))
         try:
             if program.script:
@@ -49,6 +51,14 @@ def _is_worth_slicing(request: StepRequest, store: Store) -> bool:
     if work.in_pieces or work.is_partial or (present and present.seconds > _SLOW_SECONDS):
         return True
     return sum(_rows(each, store) for each in request.inputs.values()) >= pieces.SMALL_ROWS
+
+
+def _has_only_new_inputs(request: StepRequest) -> bool:
+    """Else its reason already says why it runs in full."""
+    work, present = request.work, request.present.get(request.target)
+    if not present or work.is_forced or work.as_written or request.transform.always:
+        return False
+    return {**present.recipe, "inputs": None} == {**work.recipe, "inputs": None}
 
 
 def _rows(version: Built, store: Store) -> int:
