@@ -129,8 +129,9 @@ def test_the_gain_goes_down_through_tables_views_and_macros(sales):
     )
 
 
-def test_a_sorted_result_is_sorted_again(sales):
-    query = "SELECT order_id, sum(amount) AS total FROM lines GROUP BY 1 ORDER BY total DESC, order_id"
+@pytest.mark.parametrize("order", ["total DESC, order_id", "sum(amount) DESC, lines.order_id", "2, 1 DESC", "ALL"])
+def test_a_sorted_result_is_sorted_again(sales, order):
+    query = f"SELECT order_id, sum(amount) AS total FROM lines GROUP BY 1 ORDER BY {order}"
     assert after(sales, query).startswith("redid 1 value")
     assert sales.rows("t") == plain(sales, query)
 

@@ -1,5 +1,6 @@
 """Runs a SQL transform on DuckDB."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -29,9 +30,9 @@ def run(program: Program, request: StepRequest, context: StepContext) -> StepRes
         if how := transform.traits.demand:
             with prepared.query(may_run=False) as query:
                 upsert.refuse_unknown_columns(session, how, query, transform.file)
+        if _was_too_small(request):
+            context.attempt.log(f"runs in full, as its inputs {'were small until now' if is_sliced else 'are small'}")
         if not is_sliced:
-            if _has_only_new_inputs(request):
-                context.attempt.log("runs in full, as its inputs are small")
             return StepResult(_as_written(request, context, session, prepared))
         try:
             if program.script:
@@ -50,25 +51,27 @@ def _is_worth_slicing(request: StepRequest, store: Store) -> bool:
         return False
     if work.in_pieces or work.is_partial or (present and present.seconds > _SLOW_SECONDS):
         return True
-    return sum(_rows(each, store) for each in request.inputs.values()) >= pieces.SMALL_ROWS
+    tables = _tables(request.inputs.values(), store)
+    is_large = sum(each.rows or 0 for each in tables) >= pieces.SMALL_ROWS
+    return is_large and any(len(pieces.pieces_of(each)) > 1 for each in tables)
 
 
-def _has_only_new_inputs(request: StepRequest) -> bool:
-    """Else its reason already says why it runs in full."""
+def _was_too_small(request: StepRequest) -> bool:
+    """Whether only that keeps it from redoing a part. Any other cause is in its reason."""
     work, present = request.work, request.present.get(request.target)
-    if not present or work.is_forced or work.as_written or request.transform.always:
+    if not present or present.state.read(Slicing) or work.in_pieces or work.is_forced or request.transform.always:
         return False
     return {**present.recipe, "inputs": None} == {**work.recipe, "inputs": None}
 
 
-def _rows(version: Built, store: Store) -> int:
-    """Of a view, those of the tables that it reads."""
-    tables, queue = {}, [version]
+def _tables(inputs: Iterable[Built], store: Store) -> list[Built]:
+    """In place of a view, the tables that it reads."""
+    found, queue = {}, list(inputs)
     for each in queue:
-        if each.digest not in tables:
-            tables[each.digest] = each.rows or 0
+        if each.digest not in found:
+            found[each.digest] = each
             queue += store.inputs_of(each).values() if each.view else ()
-    return sum(tables.values())
+    return [each for each in found.values() if not each.view]
 
 
 def _upsert(request: StepRequest, session: Session) -> Upsert | None:

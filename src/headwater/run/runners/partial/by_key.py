@@ -13,17 +13,19 @@ from headwater.run.runners.partial.narrowing import Narrowing
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.run.runners.partial.writing import file_of, write_apart
 from headwater.run.runners.row_marks import pieces_with_keys
+from headwater.scan.sql.resolving import OPEN
 from headwater.scan.sql.slicing.inlining import Reference
 from headwater.scan.sql.slicing.nodes import Obstacle, modifier, position, select_from, table_named, without_layout
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, route_to
 from headwater.scan.sql.slicing.tracing import Key
-from headwater.scan.sql.syntax import Node
+from headwater.scan.sql.syntax import Node, walk
 from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet, pieces
 from headwater.store.versions import same_rows, table_of
 from headwater.wording import counted, listed
 
 _MOST = 1 / 2  # of the rows; past that, to find and replace them costs more than a full run
+_ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
 _MOST_FILES = 100  # that DuckDB writes at once
 _MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
 
@@ -91,7 +93,7 @@ class ByKey:
         _refuse_inexact(query, trace.anchors, key)
         if query.tracer.has_inner_order(root) or (upsert and modifier(root, "ORDER")):
             raise Obstacle("has ORDER BY")
-        self._order = _order_by_result(root, traced)
+        self._order = _order_by_result(query, traced)
         self._order_matters = query.refuse_ties(root, trace.whole_groups) or bool(upsert)
         self._rendered, self._anchors = query.render(root), trace.anchors
         self._references = [each.reference for each in trace.anchors]
@@ -141,6 +143,7 @@ class ByKey:
         as_columns = f"FROM {keys.table} AS keys({', '.join(map(identifier, names))})"
         found = pieces_with_keys(session, present, names, as_columns)
         most = int(_MOST * query.rows(self._rendered.references))
+        self._refuse_if(sum(each.found for each in found) > _MOST * (present.rows or 0), "most of its rows are touched")
         self._refuse_if(sum(each.piece.rows for each in found) > most, "the change touches rows all over its result")
 
         narrowing = Narrowing(query, self._order_matters)
@@ -176,18 +179,23 @@ class ByKey:
         return self._table(append.stored(query.context, query.session, self._like, rows))
 
 
-def _order_by_result(root: Node, names: list[str]) -> Node | None:
+def _order_by_result(query: SlicedQuery, names: list[str]) -> Node | None:
     """The query's ORDER BY, by the places of the result's columns, so that it can sort the stored rows."""
+    root = query.tree.root
     if not (order := modifier(root, "ORDER")):
         return None
-    terms = []
-    for term in order["orders"]:
-        expression = term["expression"]
+    select = query.tracer.select(root) if root["type"] == "SELECT_NODE" else None
+
+    def by_place(expression: Node) -> Node:
         path = [fold(part) for part in expression.get("column_names", ())]
-        is_all = without_layout(expression) == {"class": "STAR", "type": "STAR", "columns": True}
         if len(path) == 1 and path[0] in names:
-            expression = position(names.index(path[0]) + 1)
-        elif expression["class"] != "CONSTANT" and not is_all:
-            raise Obstacle("is sorted by something other than its own columns")
-        terms.append(term | {"expression": expression})
-    return order | {"orders": terms}
+            return position(names.index(path[0]) + 1)
+        if expression["class"] == "CONSTANT" or without_layout(expression) == _ALL_COLUMNS:
+            return expression
+        if select and select.outputs and not select.is_ambiguous(expression):
+            value = select.resolve(expression)
+            if value in select.values and OPEN not in walk(value):
+                return position(select.values.index(value) + 1)
+        raise Obstacle("is sorted by something other than its own columns")
+
+    return order | {"orders": [term | {"expression": by_place(term["expression"])} for term in order["orders"]]}
