@@ -92,7 +92,7 @@ ONE_PIECE = "redid 1 of 8 pieces, with 64 of 512 rows"
         ("SELECT order_id, count(*), sum(amount) > 0 FROM lines WHERE id <> 197 GROUP BY 1", "redid 1 value of `order_id`, with 2 of 512 rows"),
         ("FROM lines ORDER BY amount, id", "runs in full, as its query has ORDER BY"),
         ("FROM lines FULL JOIN customers USING (customer)", "runs in full, as its query has a join in which a new row can change other rows"),
-        ("SELECT id, sum(amount) OVER (ORDER BY id) FROM lines", "runs in full, as its query has a window across the values of `id`"),
+        ("SELECT id, sum(amount) OVER (ORDER BY id) FROM lines", "runs in full, as its query has no column that is among the keys of each of its groupings and windows"),
     ],
 )  # fmt: skip
 def test_a_corrected_row_redoes_what_it_touches(sales, query, how):

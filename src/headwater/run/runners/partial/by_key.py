@@ -26,6 +26,7 @@ from headwater.wording import counted, listed
 
 _MOST = 1 / 2  # of the rows; past that, to find and replace them costs more than a full run
 _ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
+_NO_COMMON_KEY = "has no column that is among the keys of each of its groupings and windows"
 _MOST_FILES = 100  # that DuckDB writes at once
 _MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
 
@@ -38,18 +39,23 @@ class Upsert(NamedTuple):
 def key_columns(query: SlicedQuery, columns: list[Column], is_wanted: Callable[[Key], bool] = bool) -> list[Column]:
     """The columns of the result by which it is best sliced: those that come from the largest anchor."""
     by_anchors: dict[tuple[Reference, ...], list[Column]] = defaultdict(list)
-    obstacles = []
+    untraced, inexact = [], None
     for column, name in zip(columns, _traced_names(query, columns), strict=True):
         try:
             anchors = query.tracer.trace(query.tree.root, [name], with_links=False).anchors
+        except Obstacle as obstacle:
+            untraced.append(str(obstacle))
+            continue
+        try:
             _refuse_inexact(query, anchors, [column])
         except Obstacle as obstacle:
-            obstacles.append(obstacle)
+            inexact = obstacle
             continue
         if any(key.has_columns and is_wanted(key) for key in anchors):
             by_anchors[tuple(key.reference for key in anchors)].append(column)
     if not by_anchors:
-        raise obstacles[0] if obstacles else Obstacle("has no column by which its rows can be told apart")
+        is_the_same_for_all = len(untraced) == len(columns) and len(set(untraced)) == 1
+        raise inexact or Obstacle(untraced[0] if is_the_same_for_all else _NO_COMMON_KEY)
     return by_anchors[max(by_anchors, key=query.weight)][:_MOST_KEY_COLUMNS]
 
 
