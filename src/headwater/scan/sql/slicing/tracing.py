@@ -189,13 +189,14 @@ class Tracer:
         if query["type"] != "SELECT_NODE":
             sides = [self.trace(side, its_names, with_links) for side, its_names in self._sides(query, names)]
             return _merged([*sides, Trace([], [], [query])])
+        candidates = self._candidates(query)
         values = [self._value(query, name) for name in names]
         for what, keys in self._groupings(query):
             for name, value in zip(names, values, strict=True):
                 if not _follows_from(value, keys):
                     kind = Unresolved if OPEN in walk(keys) else Obstacle
                     raise kind(f"{what} across the values of `{name}`")
-        used, candidates = sources_of(values), self._candidates(query)
+        used = sources_of(values)
         if len(used) > 1 or not used <= set(candidates):
             raise Obstacle(f"does not take `{names[0]}` from one table whose rows it keeps")
         at = min(used, default=candidates[0])
