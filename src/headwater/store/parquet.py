@@ -4,11 +4,12 @@ Left to itself DuckDB writes HUGEINT as DOUBLE, cuts INTERVAL to milliseconds an
 stored as text. The version keeps the logical type of every column, and reading casts back to it.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation
+lazy from duckdb import DuckDBPyConnection, DuckDBPyRelation, InvalidInputException
 lazy from duckdb.sqltypes import DuckDBPyType
 
 from headwater.columns import Column
@@ -18,8 +19,8 @@ from headwater.tables import unique_names
 _OPTIONS = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 4096, PARQUET_VERSION v2, USE_TMP_FILE false"
 COLUMNS_KEY = "headwater_columns"  # the logical types, in the footer of a file that leaves its version behind
 _AS_TEXT = {"hugeint", "uhugeint", "interval", "time with time zone"}
-_NEEDS_CARE = re.compile(
-    r"HUGEINT|INTERVAL|TIME WITH|BIGNUM|BIT|TIMESTAMP_M?S|ENUM|UNION|TUPLE|GEOMETRY|\[\d|STRUCT(?!\()"
+_NEEDS_CARE = re.compile(  # DuckDB matches with it too
+    r"HUGEINT|INTERVAL|TIME WITH|BIGNUM|BIT|TIMESTAMP_M?S|ENUM|UNION|TUPLE|GEOMETRY|\[\d|STRUCT([^(]|$)"
 )
 
 
@@ -71,6 +72,30 @@ def copy_statement(
     pairs = ", ".join(f"{literal(key)}: {literal(value)}" for key, value in (notes or {}).items())
     footer = f", KV_METADATA {{{pairs}}}" if pairs else ""
     return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{footer}{', ROW_GROUP_SIZE 8192' if small_groups else ''})"
+
+
+def write_if_plain(cursor: DuckDBPyConnection, query: str, path: str) -> tuple[list[Column], int] | None:
+    """Write the rows of `query`, and answer their columns and count. None, with no row read, if a type needs care.
+
+    To ask for the types first would parse and bind the query twice, which is a quarter of a small step. Here both the
+    filter and the cast use only the type of the query's row, so neither is left in the plan.
+    """
+    row = f"__row_{os.urandom(4).hex()}"  # a column of this name would hide the row
+    if_plain = f"FROM {row} WHERE NOT regexp_matches(typeof({row}), {literal(_NEEDS_CARE.pattern)})"
+    try:
+        cursor.execute(
+            f"WITH {row} AS ({query}\n), written AS ({copy_statement(if_plain, path, [], [])})"
+            f" SELECT *, cast_to_type(NULL, (SELECT {row} FROM {row})) FROM written"
+        )
+        row_type = cursor.description[1][1]
+        ((count, _),) = cursor.fetchall()
+    except InvalidInputException:  # perhaps a struct without fields, which COPY refuses whatever the filter says
+        if any(map(_needs_cast, columns_of(cursor.sql(query)))):
+            return None
+        raise
+    if _NEEDS_CARE.search(str(row_type)):
+        return None
+    return [Column(name, str(logical)) for name, logical in row_type.children], count
 
 
 def scan(paths: Sequence[str]) -> str:

@@ -84,15 +84,25 @@ class Namespace:
         return parquet.with_collations(columns, self.cursor, query) if collated else columns
 
     def write(self, query: str, collated: bool = False) -> Written:
+        path = self.engine.aside(".parquet")
+        if not collated and (written := self._write_if_plain(query, path)):
+            return written
         relation = self.relation(query)
         columns = self.describe(query, collated, relation)
-        path = self.engine.aside(".parquet")
         copy = partial(parquet.copy_statement, query, path, columns, relation.types)
         try:
             counts = self.cursor.execute(copy()).fetchall()
         except duckdb.OutOfMemoryException:  # the row groups being written cannot spill
             counts = self.cursor.execute(copy(small_groups=True)).fetchall()
         return Written(path, columns, counts[0][0])
+
+    def _write_if_plain(self, query: str, path: str) -> Written | None:
+        """None if the query must be bound first, or written in smaller groups."""
+        try:
+            plain = parquet.write_if_plain(self.cursor, query, path)
+        except duckdb.OutOfMemoryException:
+            return None
+        return Written(path, *plain) if plain else None
 
     def interrupt(self) -> None:
         try:
