@@ -90,6 +90,14 @@ def test_quick_commands_import_nothing_heavy(built, command):
     assert not imported & {"duckdb", "sqlglot", "pydantic", "networkx", "rich"}
 
 
+def test_a_plain_sql_step_needs_only_duckdbs_engine(ws):
+    ws.sql(first="FROM range(3)", second="SELECT count(*) AS n FROM first")
+    report = ws.cli("build", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert imported & {"duckdb", "_duckdb"} == {"_duckdb"}
+    assert ws.rows("second") == [(3,)]
+
+
 def test_a_trace_has_each_step_and_a_long_summary_its_critical_path(ws):
     ws.sql(first="SELECT sleep_ms(2100) AS n", second="FROM first", aside="SELECT 1 AS n")
     summary = ws.cli("build", "--trace", "trace.json").stdout

@@ -4,7 +4,7 @@ import os
 import threading
 from typing import Any
 
-import duckdb
+import _duckdb as duckdb  # the engine alone: see `Namespace.cursor`
 
 from headwater.config import Settings, extensions
 from headwater.errors import StepError
@@ -26,6 +26,8 @@ class DuckDatabase:
             "python_enable_replacements": False,
             "temp_directory": self.aside(".spill"),
         }
+        if not settings.extensions:  # then nothing is remote, and to hand each read to a thread is a tenth of a step
+            config["async_threads"] = 0
         self.connection = duckdb.connect(config=config)
         extensions.load(self.connection, settings.extensions)
         if settings.memory_limit:

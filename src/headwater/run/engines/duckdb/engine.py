@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import duckdb
+lazy import duckdb
 
 from headwater.code.file_digests import FileDigests
 from headwater.config import Settings

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import duckdb
+lazy import duckdb
 
 from headwater.config import extensions
 from headwater.errors import FULL_DISK, StepError, of_system

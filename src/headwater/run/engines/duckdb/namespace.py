@@ -1,10 +1,11 @@
 """A DuckDB cursor with a catalog of its own, in which names stand for queries."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
+from importlib import import_module
 from typing import NamedTuple
 
-import duckdb
+lazy import duckdb
 
 from headwater.columns import Column
 from headwater.run.engines.duckdb.database import DuckDatabase
@@ -25,11 +26,20 @@ class Written(NamedTuple):
 class Namespace:
     def __init__(self, engine: DuckDatabase, catalog: str, cursor: duckdb.DuckDBPyConnection | None = None) -> None:
         self.engine, self._catalog = engine, catalog
-        self.cursor = cursor or engine.connection.cursor()
-        self.cursor.execute(f"SET enable_progress_bar = false; ATTACH ':memory:' AS {catalog}; USE {catalog}")
+        self._cursor = cursor or engine.connection.cursor()
+        self._cursor.execute(f"SET enable_progress_bar = false; ATTACH ':memory:' AS {catalog}; USE {catalog}")
         self.is_spent = False  # it holds more than views, so the next step must not inherit it
         self._views: dict[str, str] = {}
         self.warnings: list[str] = []  # about the files that SQL has read in it
+
+    @cached_property
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """With all its methods. The package `duckdb` adds those that make relations, such as `sql`.
+
+        Importing it is a fifth of a small build, so a step that only binds names and writes a query uses `_cursor`.
+        """
+        import_module("duckdb")
+        return self._cursor
 
     def select(self, version: Content, after: int = 0) -> str:
         """A query for a version's rows, or for those `after` so many."""
@@ -58,7 +68,7 @@ class Namespace:
                 statements.append(f"CREATE OR REPLACE VIEW {name} WITH (defer_binding) AS {query}")
                 self._views[name.lower()] = query
         if statements:
-            self.cursor.execute(";".join(statements))
+            self._cursor.execute(";".join(statements))
 
     def clear(self) -> None:
         """Forget the views of earlier steps, for one that creates things of its own."""
@@ -99,13 +109,13 @@ class Namespace:
     def _write_if_plain(self, query: str, path: str) -> Written | None:
         """None if the query must be bound first, or written in smaller groups."""
         try:
-            plain = parquet.write_if_plain(self.cursor, query, path)
+            plain = parquet.write_if_plain(self._cursor, query, path)
         except duckdb.OutOfMemoryException:
             return None
         return Written(path, *plain) if plain else None
 
     def interrupt(self) -> None:
         try:
-            self.cursor.interrupt()
+            self._cursor.interrupt()
         except duckdb.Error:  # it was closed meanwhile
             return

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import duckdb
+lazy import duckdb
 
 from headwater import digests
 from headwater.columns import any_collated
