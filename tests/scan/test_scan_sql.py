@@ -8,7 +8,7 @@ import pytest
 from workspace import FIXTURES
 
 from headwater.scan import code_files
-from headwater.scan.sql import script, statement_reads, tokens
+from headwater.scan.sql import script, statement_reads, syntax, tokens
 
 _, *_PIECES = re.split(r"(?m)^-- reads:(.*)\n", (FIXTURES / "scanner" / "tables.sql").read_text())
 CASES = {sql.strip(): set(names.split()) for names, sql in zip(_PIECES[::2], _PIECES[1::2], strict=True)}
@@ -68,3 +68,10 @@ def test_only_new_content_is_parsed(ws, monkeypatch):
     ws.remove("transforms/b.sql")
     assert set(ws.plan()) == {"a", "c"}
     assert parsed == ["SELECT 1 AS x", "FROM a", "SELECT 2 AS x"]
+
+
+def test_texts_that_are_parsed_ahead_read_as_they_do_alone(monkeypatch):
+    monkeypatch.setattr(syntax, "_BATCH_CHARACTERS", 200)
+    texts, parser = [*CASES, "SELECT FROM WHERE", "", *CASES], syntax.Parser()
+    alone = [script.read_file(text, "duckdb", parser) for text in texts]
+    assert [script.read_file(text, "duckdb", parser) for text in parser.ahead(texts)] == alone

@@ -47,8 +47,10 @@ _BEFORE_A_TABLE = {"from", "join", ",", "(", "lateral", "using", "pivot", "unpiv
 
 def volatility(tokens: Sequence[SqlToken]) -> str | None:
     """Why this SQL can give other rows on the same inputs, or None if it cannot."""
-    # After AS, `current_date` names a column; unless that AS begins a macro's body.
     words = {token.word for token in tokens}
+    if _VOLATILE.isdisjoint(word.strip('"') for word in words):
+        return None
+    # After AS, `current_date` names a column; unless that AS begins a macro's body.
     has_macro = "create" in words and not words.isdisjoint(("macro", "function"))
     before_a_name = (".",) if has_macro else (".", "as")
     for index, token in enumerate(tokens):

@@ -3,11 +3,10 @@
 import json
 import re
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
+lazy from concurrent.futures import ThreadPoolExecutor
 
 import _duckdb as duckdb  # the engine alone: the package around it would add a quarter to a plan
 
@@ -22,6 +21,7 @@ _POSITIONS = re.compile(r'"query_location(?:_length)?":\d+,?')
 _TYPE_NAMES = re.compile(r'"type_name":"\w+","qualified_name":\{"path":\["\w+"\]')
 MAX_TOKENS = 250_000  # the parser takes up to 2 KB for each
 _BATCH_CHARACTERS = 30_000  # parsed in one call: trees are large, so not all at once
+_PARSING_THREADS = 2  # one falls behind, as it waits for the interpreter's lock at each end of a call
 _JSON_DEPTH = 5000  # DuckDB allows 1,000 levels of expression, and each is up to four levels of JSON
 
 
@@ -105,7 +105,7 @@ class Parser:
         self._ready: dict[str, str] = {}
 
     def ahead(self, texts: Iterable[str]) -> Iterator[str]:
-        """Each text, once `parse` has its tree at hand. DuckDB parses the next batch while Python walks this one."""
+        """Each text, once `parse` has its tree at hand. DuckDB parses the next batches while Python walks this one."""
         batches: list[list[str]] = [[]]
         size = 0
         for text in texts:
@@ -114,13 +114,15 @@ class Parser:
                 size = 0
             batches[-1].append(text)
             size += len(text)
-        self._prepare(batches[0], self._connection)
-        for batch, following in pairwise(batches):
-            parsing = threading.Thread(target=self._prepare, args=[following, self._connection.cursor()])
-            parsing.start()
-            yield from batch
-            parsing.join()
-        yield from batches[-1]
+        if len(batches) == 1:
+            self._prepare(batches[0], self._connection)
+            yield from batches[0]
+            return
+        cursors = (self._connection.cursor() for _ in batches)
+        with ThreadPoolExecutor(_PARSING_THREADS) as pool:
+            prepared = pool.map(self._prepare, batches, cursors, buffersize=2 * _PARSING_THREADS)
+            for batch, _ in zip(batches, prepared, strict=True):
+                yield from batch
 
     def _prepare(self, texts: list[str], cursor: duckdb.DuckDBPyConnection) -> None:
         """Parse many texts in one call, which costs a third of one call each."""
