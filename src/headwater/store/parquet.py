@@ -101,7 +101,8 @@ def write_if_plain(cursor: DuckDBPyConnection, query: str, path: str) -> tuple[l
 def scan(paths: Sequence[str]) -> str:
     """The files as they are stored. By default a folder named `a=9` would override the column `a`."""
     by_name = ", union_by_name = true" if len(paths) > 1 else ""
-    return f"read_parquet({file_list(paths)}, hive_partitioning = false{by_name})"
+    files = file_list(paths).strip("[]") if len(paths) == 1 else file_list(paths)  # a list is slow to parse and bind
+    return f"read_parquet({files}, hive_partitioning = false{by_name})"
 
 
 def select(paths: Sequence[str], columns: Sequence[Column]) -> str:
