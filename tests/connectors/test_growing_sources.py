@@ -8,6 +8,8 @@ import openpyxl
 import pytest
 from workspace import Workspace
 
+from headwater.store import pieces
+
 
 def put(ws, name, content):
     if name.endswith(".parquet"):
@@ -87,11 +89,11 @@ def table(ws):
 def test_a_new_file_gives_the_table_of_a_fresh_load(tmp_path, kind, old, new, appends, settings):
     ws = start(tmp_path / "grown", {f"1.{kind}": old}, settings)
     ws.build()
-    before = version(ws)
+    before, rows = version(ws), ws.rows("t")
     put(ws, f"2.{kind}", new)
     (build,) = ws.project.build().builds
-    assert build.reason.startswith("loaded 1 new file" if appends else "loaded all 2 files, as ")
-    assert (version(ws).parent == before.id) == appends
+    assert build.reason.startswith("loaded all 2 files, as ") != appends
+    assert (version(ws).parent == before.id) == (version(ws).columns == before.columns and ws.rows("t")[: len(rows)] == rows)
     assert ws.build() == set()
     fresh = start(tmp_path / "fresh", {f"1.{kind}": old, f"2.{kind}": new}, settings)
     fresh.build()
@@ -119,7 +121,7 @@ def test_a_new_partition_gives_the_table_of_a_fresh_load(tmp_path, kind, content
     ws.build()
     put(ws, f"{new}/a.{kind}", content)
     (build,) = ws.project.build().builds
-    assert (build.reason == "loaded 1 new file") == appends
+    assert (build.reason == "loaded 1 of 2 files") == appends
     fresh = start(tmp_path / "fresh", {f"{old}/a.{kind}": content, f"{new}/a.{kind}": content})
     fresh.build()
     assert table(ws) == table(fresh)
@@ -158,14 +160,15 @@ def test_a_late_file_takes_its_place_by_name(tmp_path):
     assert ws.rows("t") == [("z", 1), ("y", 2), ("x", 3)]
 
 
-def test_small_files_are_joined_in_order(tmp_path):
+def test_small_files_are_joined_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_SMALL_FILES", 8)
     ws = start(tmp_path, {f"{n:03}.parquet": f"SELECT {n} n" for n in range(20)})
     ws.build()
-    assert len(version(ws).files) == 1
+    assert len(version(ws).files) == 2
     for n in range(20, 30):
         put(ws, f"{n:03}.parquet", f"SELECT {n} n")
         assert ws.build() == {"t"}
-    assert len(version(ws).files) <= 4
+    assert len(version(ws).files) <= 8
     assert ws.rows("t") == [(n,) for n in range(30)]
 
 
@@ -196,7 +199,7 @@ def test_a_version_records_only_the_files_that_it_gained_and_knows_them_all(tmp_
     ws.project.rollback("t")
     ws.project.rollback("t", release=True)
     put(ws, "day1.csv", "a\n10\n")
-    assert ws.plan()["t"] == "data/day4.csv appeared, data/day1.csv changed"
+    assert ws.plan()["t"] == "data/day4.csv appeared, data/day1.csv changed; loads 2 of 5 files"
     ws.build()
     assert ws.rows("t") == [(0,), (10,), (2,), (3,), (4,)]
 

@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from headwater.config import ReadOptions, Settings
-from headwater.connectors.files import CannotAppend, Evidence, json_files, load
+from headwater.connectors.files import Evidence, MustLoadAll, json_files, load
+from headwater.connectors.files.evidence import together
 from headwater.connectors.files.plain_json import NotPlain
 from headwater.errors import StepError
 from headwater.run.engines.duckdb.engine import Engine
@@ -42,9 +43,9 @@ KEYS = ["a", "b c", "filename", "d'\"", "json"]
 
 
 def lines(random, columns):
-    for number in range(40):
+    for number in range(80):
         pairs = [(key, values[0]) for key, values in columns.items()]
-        if number > 20 and random.random() < 0.08:
+        if number > 55 and random.random() < 0.08:
             at = random.randrange(len(pairs))
             key = pairs[at][0]
             odd = [(key, random.choice(["null", *columns[key]]))]
@@ -64,8 +65,9 @@ def outcomes(session, files, options):
     try:
         yield (first := read(files[:1], None, evidence := Evidence()))
         try:
-            yield read(files[1:], first[0], Evidence(evidence.found))
-        except CannotAppend:
+            parts = [*evidence.parts, {}]
+            yield read(files[1:], first[0], Evidence(parts, {files[1].name: 1}, evidence.chosen, together(parts)))
+        except MustLoadAll:
             yield read(files)
     except StepError as error:
         yield str(error)

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from workspace import Workspace, eventually
 
+from headwater.run.runners import source_parts
+
 pytestmark = pytest.mark.slow
 
 FETCHES = "import socket; CONNECT = socket.socket"
@@ -100,7 +102,13 @@ def test_verify_compares_a_grown_source_with_a_load_of_all_its_files(events, mon
     (build,) = events.project.build(verify=True).builds
     assert "verified: `events` has the 2 rows" in next(events.project.builds.log(build.id)).text
     events.write("drop/1.csv", "id,n\n1,5\n")
-    monkeypatch.setattr("headwater.plan.rebuilder.new_files", lambda *_: ["drop/1.csv"])
+    runs = source_parts.matched
+
+    def at_the_end(keys, known):
+        found = list(runs(keys, known))
+        return found[1:] + found[:1] if known else found
+
+    monkeypatch.setattr(source_parts, "matched", at_the_end)
     assert "differs from a full build" in events.failure(verify=True)
 
 

@@ -27,27 +27,6 @@ class Driver(NamedTuple):
     is_only_reread: bool = False  # it was made anew only because a new release has read the same data again
 
 
-def new_files(source: Transform, present: list[Version], recipe: Recipe) -> list[str]:
-    """The files that a source has gained at its end, where nothing else about it has changed."""
-
-    def reloaded(cause: Cause) -> InFull:
-        return InFull(Cause(Why.IS_RELOADED, [source.target], parts=[cause]))
-
-    if not present or source.traits.source_files == "set":
-        raise InFull(Cause(Why.IS_LOADED, [source.target]))
-    old = present[0].recipe
-    kept = {name: digest for name, digest in recipe["files"].items() if name in old["files"]}
-    if change := next(differences(source, old, {**recipe, "files": kept}), None):
-        raise reloaded(change)
-    if not kept:
-        raise reloaded(Cause(Why.HAD_NO_FILES))
-    names = list(recipe["files"])
-    for name in names[: len(kept)]:
-        if name not in kept:  # added at the end, its rows would win an upsert that a build from nothing has them lose
-            raise reloaded(Cause(Why.FILE_SORTS_EARLIER, [name]))
-    return names[len(kept) :]
-
-
 def added_rows(
     transform: Transform,
     present: list[Version],

@@ -59,6 +59,7 @@ class Why(Enum):
     FILES_APPEARED = "{files} appeared"
     FILES_WENT_AWAY = "{files} went away"
     FILES_CHANGED = "{files} changed"
+    LOADS_SOME_FILES = "loads {text}"
     INPUTS_CHANGED = "its input{s} {names} changed"
 
     # How something that it read without declaring it differs.
@@ -83,7 +84,7 @@ class Why(Enum):
     DID_NOT_ONLY_GAIN = "{names} did not only gain rows"
     IS_REBUILT = "{names} is rebuilt in full"
     IS_LOADED = "{names} is loaded in full"
-    IS_RELOADED = "{names} is loaded anew, as {parts}"
+    IS_RELOADED = "{names} does not only gain rows, as {parts}"
     HAD_NO_FILES = "it had no files"
     FILE_SORTS_EARLIER = "{name} sorts before files that were loaded earlier"
 

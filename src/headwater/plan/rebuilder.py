@@ -15,7 +15,7 @@ from headwater.plan.columns import comparisons
 from headwater.plan.experiments import has_other_variables, overrides_of, relabelled
 from headwater.plan.fingerprint import SCHEME, Inputs, Matches, differences, fingerprint, match_files, recipe_of
 from headwater.plan.history import discarded_by, is_history, lost_files, undecided
-from headwater.plan.increments import InFull, added_rows, new_files
+from headwater.plan.increments import InFull, added_rows
 from headwater.plan.policy import BuildPolicy
 from headwater.plan.reasons import Cause, Reason, Why
 from headwater.plan.snapshot import BranchSnapshot
@@ -25,6 +25,7 @@ from headwater.store import Built, Draft, Recipe, Version
 from headwater.transforms import Transform
 lazy from headwater.plan import destinations
 lazy from headwater.plan.landed_files import moved_by_git
+lazy from headwater.plan.source_files import with_changed_files
 lazy from headwater.plan.undeclared import (
     ReadStates,
     gathers_from_outside,
@@ -261,13 +262,11 @@ class Rebuilder:
             return run if may_grow else run._replace(rewrite=Cause(Why.IS_REBUILT, name))
         starts_anew = work.full_refresh or (work.is_forced and not _holds_history(transform, present))
         base = [] if starts_anew else present
+        if traits.source_files:
+            return with_changed_files(transform, run, base)
         try:
-            if traits.source_files:
-                return run._replace(work=work._replace(new_files=new_files(transform, base, work.recipe)))
             return self._on_new_rows(transform, run, base, inputs, rewritten)
         except InFull as obstacle:
-            if traits.source_files:
-                return run._replace(rewrite=obstacle.cause)
             reason = run.reason
             if cause := obstacle.cause:
                 is_said = reason == (Cause(Why.RECIPE_CHANGED, parts=(cause,)),)

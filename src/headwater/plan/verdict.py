@@ -27,7 +27,7 @@ class Work(NamedTuple):
     take_over: bool = False  # the user has said to write where another store has been writing
     verify: bool = False  # run in full as well, and compare
     only_verifies: bool = False  # it is up to date, so the full run's rows are compared and thrown away
-    new_files: Sequence[str] | None = None  # set for a source that has only gained these
+    new_files: Sequence[str] | None = None  # set for a source that may keep the rows of its other files
     drivers: Mapping[DatasetName, Driver] | None = None  # set if it runs on the new rows of these alone
 
 

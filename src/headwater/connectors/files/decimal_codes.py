@@ -5,11 +5,12 @@ first rows suggest a style, the load itself checks that each value keeps to it, 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from headwater.columns import Column
-from headwater.connectors.files.evidence import Collision, Evidence, UnevenDecimals
+from headwater.connectors.files.evidence import Collision, Evidence, MustLoadAll
 from headwater.connectors.files.type_inference import TextColumns, TypeInference
 from headwater.connectors.files.value_parsers import TEXT, ValueParser
 from headwater.errors import StepError
@@ -40,9 +41,6 @@ class DecimalCodes:
 
     def assume_styles(self) -> None:
         """Guess each column's style from its first rows, and make its parser check that every value keeps to it."""
-        if compared := self._evidence.of_all.get("styles"):
-            self._apply({at: compared.get(self._labels[at], _UNEVEN) for at in self.columns}, is_proven=True)
-            return
         earlier = self._evidence.earlier.get("styles", {})
         fractions = {at: self._first_fractions(at) for at in self.columns}
         does_pad = any(each.endswith("0") and len(each) > 1 for found in fractions.values() for each in found)
@@ -56,7 +54,7 @@ class DecimalCodes:
         return {
             found[2]
             for group, inferred in zip(self._groups, self._inferred, strict=True)
-            for value in group.samples[at]
+            for value in group.sample(at)
             if (found := _SHORT_NUMBER.fullmatch(value.strip())) and found[1] == inferred[at].convention
         }
 
@@ -68,7 +66,7 @@ class DecimalCodes:
                 f"translate(c{at}, ',.', '.,') AS c{at}" if inferred[at].convention == "," else f"c{at}"
                 for at in self.columns
             )
-            selects.append(f"SELECT {', '.join(cells)} {group.query}")
+            selects.append(f"SELECT {', '.join(cells)}, part {group.query}")
         return replace(self._groups[0], query=" UNION ALL ".join(selects))
 
     def whole_number_collisions(self) -> list[Collision]:
@@ -76,7 +74,7 @@ class DecimalCodes:
         twins = []
         for at in self.columns:
             if _has_fractions(parser := self._groups[0].chosen[at]):
-                values = {value.strip() for group in self._groups for value in group.samples[at]}
+                values = {value.strip() for group in self._groups for value in group.sample(at)}
                 wholes = (value for value in values if value.isdecimal() and value != "0")
                 if whole := min((each for each in wholes if f"{each}{parser.convention}0" in values), default=None):
                     twins.append(Collision(self._labels[at], longer=f"{whole}{parser.convention}0", shorter=whole))
@@ -85,7 +83,7 @@ class DecimalCodes:
     def examine_all_values(self) -> None:
         """Find each column's style from all its values, and make it text if two of them would be one number."""
         if self._evidence.earlier:
-            raise UnevenDecimals(
+            raise MustLoadAll(
                 "decimals are written unevenly, so that all files must be searched for codes such as 1.10"
             )
         rows = self._with_points()
@@ -94,17 +92,17 @@ class DecimalCodes:
         padded = "suffix(v, '0') AND NOT suffix(v, '.0')"
         query = f"SELECT place, bool_or({padded}), min({decimals}), max({decimals}) {codes} GROUP BY place"
         styles: dict[int, Style] = dict.fromkeys(self.columns, _SHORTEST)
-        found = self._inference.by_column(rows, None, dict.fromkeys(self.columns, 0), query)
-        for at, (is_padded, fewest, most) in found.items():
+        found = self._inference.on_cells(rows, None, dict.fromkeys(self.columns, 0), query)
+        for at, is_padded, fewest, most in found:
             if is_padded:
                 styles[at] = most if fewest == most else _UNEVEN
 
         uneven = {at: 0 for at, style in styles.items() if style == _UNEVEN}
         pairs = f"SELECT place, [max(v), min(v)] AS pair {codes} GROUP BY place, rtrim(v, '0') HAVING min(v) <> max(v)"
-        examples = self._inference.by_column(
+        examples = self._inference.on_cells(
             rows, None, uneven, f"SELECT place, min(pair) FROM ({pairs}) GROUP BY place"
         )
-        for at, ((longer, shorter),) in sorted(examples.items()):
+        for at, (longer, shorter) in sorted(examples):
             styles[at] = _CODES
             mark = self._inferred[0][at].convention or "."
             self.collisions.append(Collision(self._labels[at], longer.replace(".", mark), shorter.replace(".", mark)))
@@ -112,7 +110,7 @@ class DecimalCodes:
         self._apply(styles, is_proven=True)
 
     def _apply(self, styles: dict[int, Style], is_proven: bool) -> None:
-        self._evidence.found["styles"] = {self._labels[at]: style for at, style in styles.items()}
+        self._evidence.chosen["styles"] = {self._labels[at]: style for at, style in styles.items()}
         for group, inferred in zip(self._groups, self._inferred, strict=True):
             for at, style in styles.items():
                 if style == _CODES:
@@ -121,6 +119,13 @@ class DecimalCodes:
                     group.chosen[at] = inferred[at]
                 else:
                     group.chosen[at] = _held_to(style, inferred[at])
+
+
+def require_no_codes(chosen: Mapping[str, Any]) -> None:
+    """For a source that loses a file, which may have held one of the two values that make a column text."""
+    for column, style in chosen.get("styles", {}).items():
+        if style == _CODES:
+            raise MustLoadAll(f"all must be searched for the codes, such as 1.10 beside 1.1, that make `{column}` text")
 
 
 def refuse_turning_to_text(evidence: Evidence, present: Sequence[Column], file: str | None) -> None:

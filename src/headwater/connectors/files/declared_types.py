@@ -1,6 +1,6 @@
 """How `types`, `nulls` and date spellings apply to a table that has types of its own."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import duckdb
@@ -37,61 +37,67 @@ def misfit(error: duckdb.Error, file: str) -> StepError:
     return StepError(str(error).partition(f"{MISFIT}: ")[2] or MISFIT, hint, file)
 
 
-def retyped(cursor: duckdb.DuckDBPyConnection, query: str, options: ReadOptions, file: str, evidence: Evidence) -> str:
-    """The query with the settings applied. It fails, with MISFIT, on a value that its type cannot hold.
+class Retyping(NamedTuple):
+    """Takes a query for each part, all with the same columns, and gives them back with some columns converted.
 
-    The query gives the columns that `types` names as text.
+    With a `row_limit`, the new queries fail with MISFIT on a later value that would have led to other choices.
     """
-    if not options.types and not options.nulls:
-        return query
-    table = _numbered(cursor, query)
-    types = declared_types(cursor, options, table.labels, file)
-    wanted = [types.get(fold(label)) for label in table.labels]
-    inference = TypeInference(cursor, options, evidence, "declared")
-    texts = _inferred(inference, file, table, [kind not in (None, "VARCHAR") for kind in wanted])
-    values = []
-    for at, kind in enumerate(wanted):
-        if kind:
-            values.append(inference.declared(texts, at, kind))
-        else:
-            values.append(inference.text(at) if table.is_text[at] else f"c{at}")
-    return table.select(values)
+
+    cursor: duckdb.DuckDBPyConnection
+    options: ReadOptions
+    evidence: Evidence
+    file: str  # for errors to name
+    row_limit: int | None = None
+
+    def declared(self, queries: dict[int, str], topic: str = "declared") -> dict[int, str]:
+        """With the settings applied. The columns that `types` names come as text, and a misfit raises MISFIT."""
+        if not self.options.types and not self.options.nulls:
+            return queries
+        table = _Table(self.cursor, queries)
+        types = declared_types(self.cursor, self.options, table.labels, self.file)
+        wanted = [types.get(fold(label)) for label in table.labels]
+        inference = TypeInference(self.cursor, self.options, self.evidence, topic)
+        texts = self._inferred(inference, table, [kind not in (None, "VARCHAR") for kind in wanted])
+        values = []
+        for at, kind in enumerate(wanted):
+            if kind:
+                values.append(inference.declared(texts, at, kind))
+            else:
+                values.append(inference.text(at) if table.is_text[at] else f"c{at}")
+        return table.select(values)
+
+    def dated(self, queries: dict[int, str]) -> dict[int, str]:
+        """With the text columns read as dates where they are dates, for a format that has no such type."""
+        table = _Table(self.cursor, queries)
+        declared = set(map(fold, self.options.types))
+        inference = TypeInference(self.cursor, self.options, self.evidence, "dates", ("DATE", "TIMESTAMP"))
+        may_be_dates = [table.is_text[at] and fold(label) not in declared for at, label in enumerate(table.labels)]
+        chosen = self._inferred(inference, table, may_be_dates).chosen
+        return table.select(
+            [inference.value(each, at) if may_be_dates[at] else f"c{at}" for at, each in enumerate(chosen)]
+        )
+
+    def _inferred(self, inference: TypeInference, table: _Table, wanted: list[bool]) -> TextColumns:
+        """Infer the types of the `wanted` columns. The others are blanked, so that they cost nothing."""
+        cells = ", ".join(f"{f'c{at}' if is_in else 'NULL'}::VARCHAR AS c{at}" for at, is_in in enumerate(wanted))
+        selects = [f"SELECT {cells}, {part} AS part {rows}" for part, rows in table.rows.items()]
+        if not any(wanted):
+            selects = [f"{selects[0]} WHERE false"]
+        query = f"FROM ({selects[0] if self.row_limit else ' UNION ALL '.join(selects)})"
+        texts = TextColumns(name=self.file, separator=",", query=query, labels=table.labels, samples_by_part=[])
+        inference.decide([texts], self.row_limit)
+        return texts
 
 
-def dated(cursor: duckdb.DuckDBPyConnection, query: str, options: ReadOptions, file: str, evidence: Evidence) -> str:
-    """The query with its text columns read as dates where they are dates, for a format that has no such type."""
-    table = _numbered(cursor, query)
-    declared = set(map(fold, options.types))
-    inference = TypeInference(cursor, options, evidence, "dates")
-    inference.parsers = tuple(each for each in inference.parsers if each.type.startswith(("DATE", "TIMESTAMP")))
-    may_be_dates = [table.is_text[at] and fold(label) not in declared for at, label in enumerate(table.labels)]
-    chosen = _inferred(inference, file, table, may_be_dates).chosen
-    values = (f"c{at}" if each.type == "VARCHAR" else inference.value(each, at) for at, each in enumerate(chosen))
-    return table.select(values)
+class _Table:
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, queries: dict[int, str]) -> None:
+        first = cursor.sql(next(iter(queries.values())))
+        self.labels: list[str] = first.columns
+        self.is_text = [str(kind) == "VARCHAR" for kind in first.types]
+        places = ", ".join(f"c{at}" for at in range(len(self.labels)))
+        self.rows = {part: f"FROM ({query}) AS cells({places})" for part, query in queries.items()}
 
-
-class _NumberedColumns(NamedTuple):
-    labels: list[str]
-    is_text: list[bool]
-    from_clause: str  # it calls the columns c0, c1, ...
-
-    def select(self, values: Iterable[str]) -> str:
-        """A query with one value for each column, under the column's real name."""
-        items = (f"{value} AS {identifier(label)}" for value, label in zip(values, self.labels, strict=True))
-        return f"SELECT {', '.join(items)} {self.from_clause}"
-
-
-def _numbered(cursor: duckdb.DuckDBPyConnection, query: str) -> _NumberedColumns:
-    table = cursor.sql(query)
-    places = ", ".join(f"c{at}" for at in range(len(table.columns)))
-    is_text = [str(kind) == "VARCHAR" for kind in table.types]
-    return _NumberedColumns(table.columns, is_text, f"FROM ({query}) AS cells({places})")
-
-
-def _inferred(inference: TypeInference, file: str, table: _NumberedColumns, wanted: list[bool]) -> TextColumns:
-    """Infer the types of the `wanted` columns from all rows. The others are blanked, so that they cost nothing."""
-    cells = ", ".join(f"{f'c{at}' if is_wanted else 'NULL'}::VARCHAR AS c{at}" for at, is_wanted in enumerate(wanted))
-    query = f"FROM (SELECT {cells} {table.from_clause})"
-    texts = TextColumns(name=file, separator=",", query=query, labels=table.labels, samples=[[] for _ in table.labels])
-    inference.decide([texts], row_limit=None)
-    return texts
+    def select(self, values: list[str]) -> dict[int, str]:
+        """Queries with one value for each column, under the column's real name."""
+        items = ", ".join(f"{value} AS {identifier(label)}" for value, label in zip(values, self.labels, strict=True))
+        return {part: f"SELECT {items} {rows}" for part, rows in self.rows.items()}

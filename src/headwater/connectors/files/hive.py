@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import date
@@ -10,9 +11,9 @@ from urllib.parse import unquote
 import duckdb
 
 from headwater.config import ReadOptions
-from headwater.connectors.files.declared_types import misfit, retyped
-from headwater.connectors.files.evidence import CannotAppend, Evidence
-from headwater.connectors.files.unpacking import FILE_NUMBER
+from headwater.connectors.files.declared_types import Retyping, misfit
+from headwater.connectors.files.evidence import Evidence
+from headwater.connectors.files.unpacking import FILE_NUMBER, Unpacked, by_part
 from headwater.errors import StepError
 from headwater.formats import partition_folders
 from headwater.names import fold
@@ -35,6 +36,12 @@ def _is_date(text: str) -> bool:
         return False
 
 
+def _type_of(text: str | None) -> str | None:
+    if text is None:
+        return None
+    return "BIGINT" if _is_whole(text) else "DATE" if _is_date(text) else "VARCHAR"
+
+
 def _decoded(text: str) -> str:
     try:
         return unquote(text, errors="strict")
@@ -45,53 +52,56 @@ def _decoded(text: str) -> str:
 class Partitions:
     """The columns that the files' key=value folders give. An instance is falsy if there are none.
 
-    Columns are keyed by their folded names. `_texts` has each one's value for each file, in the order of `names`.
+    Columns are keyed by their folded names. `_texts` has each one's value for each file, in the order of `files`.
     """
 
-    def __init__(self, names: Iterable[str], pattern: str | None, options: ReadOptions, evidence: Evidence) -> None:
-        self._names, self._options, self._evidence = list(names), options, evidence
-        earlier = evidence.earlier.get("partitions", {})
-        self._labels = {fold(label): label for label in earlier.get("types", ())}
-        self._texts: dict[str, list[str | None]] = {key: [None] * len(self._names) for key in self._labels}
+    def __init__(
+        self, files: Sequence[Unpacked], pattern: str | None, options: ReadOptions, evidence: Evidence
+    ) -> None:
+        self._names, self._options, self._evidence = [file.name for file in files], options, evidence
+        self._files_of = {part: slice(own[0].number, (own[-1].number or 0) + 1) for part, own in by_part(files).items()}
+        self._texts: dict[str, list[str | None]] = defaultdict(lambda: [None] * len(files))
         if pattern and options.hive_partitioning is not False:
-            for number, name in enumerate(self._names):
-                for folder in partition_folders(name, pattern):
-                    self._add(number, folder)
-        self._types = {
-            key: self._type_of(key, earlier.get("types", {}).get(label)) for key, label in self._labels.items()
-        }
-        self.added: list[str] = earlier.get("added", [])  # the columns that no file has itself
+            for number, file in enumerate(files):
+                for label, text in self._folders(file.name, pattern):
+                    self._texts[fold(label)][number] = text
+                    known = evidence.parts[file.part].setdefault("folders", [])
+                    if (fact := [label, _type_of(text)]) not in known:
+                        known.append(fact)
+        self._labels: dict[str, str] = {}
+        self._types: dict[str, str] = {}  # of each column that has a value
+        for label, kind in evidence.facts("folders") or ():
+            self._labels.setdefault(key := fold(label), label)
+            if kind:
+                self._types[key] = kind if self._types.get(key, kind) == kind else "VARCHAR"
+        types = {label: self._types.get(key, "VARCHAR") for key, label in self._labels.items()}
+        evidence.choose_columns("folders", types)
 
     def __bool__(self) -> bool:
         return bool(self._labels)
 
-    def _add(self, number: int, folder: str) -> None:
-        label, _, text = map(_decoded, folder.partition("="))
-        if (key := fold(label)) not in self._labels:
-            if self._evidence.earlier:
-                raise CannotAppend(f"the column `{label}` is new")
-            self._labels[key], self._texts[key] = label, [None] * len(self._names)
-        self._texts[key][number] = None if text == _NULL or text in (self._options.nulls or ()) else text
-
-    def _type_of(self, key: str, earlier: str | None) -> str | None:
-        """The type that holds the column's values and those of the `earlier` type. None while it has had no value."""
-        texts = {text for text in self._texts[key] if text is not None}
-        kinds = {"BIGINT" if _is_whole(text) else "DATE" if _is_date(text) else "VARCHAR" for text in texts}
-        if earlier:
-            kinds.add(earlier)
-        return "VARCHAR" if len(kinds) > 1 else next(iter(kinds), None)
+    def _folders(self, name: str, pattern: str) -> Iterable[tuple[str, str | None]]:
+        """Each label and value. Of two folders with one key, the lower one counts."""
+        found: dict[str, tuple[str, str | None]] = {}
+        for folder in partition_folders(name, pattern):
+            label, _, text = map(_decoded, folder.partition("="))
+            label, _ = found.get(fold(label), (label, None))
+            found[fold(label)] = label, None if text == _NULL or text in (self._options.nulls or ()) else text
+        return found.values()
 
     def options_for_files(self) -> ReadOptions:
         """The files need not have a column that `types` names, if the folders give it."""
         types = {name: kind for name, kind in self._options.types.items() if fold(name) not in self._labels}
         return replace(self._options, types=types)
 
-    def writer[T](self, cursor: duckdb.DuckDBPyConnection, write: Callable[[str], T]) -> Callable[[str], T]:
-        """A `write` that adds the folders' columns."""
+    def writer[T](
+        self, cursor: duckdb.DuckDBPyConnection, write: Callable[[dict[int, str]], T]
+    ) -> Callable[[dict[int, str]], T]:
+        """A `write` that adds the folders' columns to the query of each part."""
 
-        def write_joined(query: str) -> T:
+        def write_joined(queries: dict[int, str]) -> T:
             try:
-                return write(self._joined(cursor, query))
+                return write(self._joined(cursor, queries))
             except duckdb.InvalidInputException as error:
                 if _CONFLICT not in str(error):
                     raise
@@ -102,47 +112,54 @@ class Partitions:
 
         return write_joined
 
-    def _joined(self, cursor: duckdb.DuckDBPyConnection, query: str) -> str:
-        """`query`, whose column FILE_NUMBER says where each row is from, with the folders' columns in its place."""
-        table = cursor.sql(query)
+    def _joined(self, cursor: duckdb.DuckDBPyConnection, queries: dict[int, str]) -> dict[int, str]:
+        """In each query, the folders' columns take the place of FILE_NUMBER, which says where a row is from."""
+        table = cursor.sql(next(iter(queries.values())))
         own = {fold(name): (name, str(kind)) for name, kind in zip(table.columns, table.types, strict=True)}
         del own[FILE_NUMBER]
         declared = {fold(name): kind for name, kind in self._options.types.items()}
-        items = {key: identifier(name) for key, (name, _) in own.items()}
-        for key, label in self._labels.items():
-            if key in declared:
-                texts, kind = self._as_declared(cursor, key, declared[key])
-            else:
-                texts, kind = self._texts[key], self._types[key] or "VARCHAR"
-            if key in own:
-                label, own_kind = own[key]
-                value = self._agreed(label, own_kind, texts, kind if key in declared else own_kind)
-            else:
-                value = _of_file(texts, kind)
-            items[key] = f"{value} AS {identifier(label)}"
-        self.added = [label for key, label in self._labels.items() if key not in own]
-        types = {label: self._types[key] for key, label in self._labels.items()}
-        self._evidence.found["partitions"] = {"types": types, "added": self.added}
-        return f"SELECT {', '.join(items.values())} FROM ({query})"
+        typed = {
+            key: self._as_declared(cursor, key, declared[key])
+            if key in declared
+            else (self._texts[key], self._types.get(key, "VARCHAR"))
+            for key in self._labels
+        }
+
+        def joined(query: str, files: slice) -> str:
+            items = {key: identifier(name) for key, (name, _) in own.items()}
+            for key, (texts, kind) in typed.items():
+                if key in own:
+                    label, own_kind = own[key]
+                    value = self._agreed(label, own_kind, texts, files, kind if key in declared else own_kind)
+                else:
+                    label, value = self._labels[key], _of_file(texts, files, kind)
+                items[key] = f"{value} AS {identifier(label)}"
+            return f"SELECT {', '.join(items.values())} FROM ({query})"
+
+        return {part: joined(query, self._files_of[part]) for part, query in queries.items()}
 
     def _as_declared(self, cursor: duckdb.DuckDBPyConnection, key: str, kind: str) -> tuple[list[str | None], str]:
         """The folders' values as `types` reads them, and that type as DuckDB spells it."""
         label = self._labels[key]
-        query = f"SELECT unnest({_list(self._texts[key])}::VARCHAR[]) AS {identifier(label)}"
-        query = retyped(cursor, query, replace(self._options, types={label: kind}), self._names[0], Evidence())
+        queries = {
+            part: f"SELECT unnest({_list(self._texts[key][files])}::VARCHAR[]) AS {identifier(label)}"
+            for part, files in self._files_of.items()
+        }
+        retyping = Retyping(cursor, replace(self._options, types={label: kind}), self._evidence, self._names[0])
+        query = " UNION ALL ".join(retyping.declared(queries, topic=f"declared:{key}").values())
         try:
             rows = cursor.execute(f"SELECT {identifier(label)}::VARCHAR FROM ({query})").fetchall()
         except duckdb.InvalidInputException as error:
             raise misfit(error, self._names[0]) from None
         return [text for (text,) in rows], str(cursor.sqltype(kind))
 
-    def _agreed(self, label: str, own_kind: str, texts: Sequence[str | None], kind: str) -> str:
+    def _agreed(self, label: str, own_kind: str, texts: Sequence[str | None], files: slice, kind: str) -> str:
         """SQL for a column that files have too. The folder fills its gaps, and may not contradict it."""
-        column, text = identifier(label), _of_file(texts, "VARCHAR")
+        column, text = identifier(label), _of_file(texts, files, "VARCHAR")
         from_folder = f"TRY_CAST({text} AS {kind})"
         as_own = f"{column} = TRY_CAST({text} AS {own_kind})"
         agrees = f"{column} IS NULL OR {as_own} OR TRY_CAST({column} AS {kind}) = {from_folder}"
-        file, holds = _of_file(self._names, "VARCHAR"), literal(f" holds `{label}` = `")
+        file, holds = _of_file(self._names, files, "VARCHAR"), literal(f" holds `{label}` = `")
         message = f"concat('{_CONFLICT}: ', {file}, {holds}, coalesce({column}::VARCHAR, 'NULL'), '`')"
         return (
             f"CASE WHEN {text} IS NULL THEN CAST({column} AS {kind})"
@@ -154,25 +171,25 @@ def _list(texts: Sequence[str | None]) -> str:
     return f"[{', '.join('NULL' if text is None else literal(text) for text in texts)}]"
 
 
-def _of_file(texts: Sequence[str | None], kind: str) -> str:
-    """SQL for the value that belongs to a row's file."""
-    return f"list_extract({_list(texts)}::VARCHAR[]::{kind}[], {FILE_NUMBER} + 1)"
+def _of_file(texts: Sequence[str | None], files: slice, kind: str) -> str:
+    """SQL for the value that belongs to a row's file, which is one of `files`."""
+    return f"list_extract({_list(texts[files])}::VARCHAR[]::{kind}[], {FILE_NUMBER} + 1 - {files.start})"
 
 
-def numbered_parquet(paths: Sequence[str]) -> str:
+def numbered_parquet(paths: Sequence[str], first: int) -> str:
     """A query for Parquet files of one schema, with FILE_NUMBER."""
     scan = f"read_parquet({file_list(paths)}, hive_partitioning = false)"
-    return f"SELECT *, {FILE_INDEX}::BIGINT AS {FILE_NUMBER} FROM {scan}"
+    return f"SELECT *, {FILE_INDEX}::BIGINT + {first} AS {FILE_NUMBER} FROM {scan}"
 
 
-def numbered_by_count(query: str, counts: Sequence[int]) -> str:
+def numbered_by_count(query: str, counts: Sequence[int], first: int) -> str:
     """`query` with FILE_NUMBER, where its rows are those of files with so many rows, in order."""
     ends = [0, *itertools.accumulate(counts)]
 
     def among(low: int, high: int) -> str:
         """A binary search in SQL, as a CASE with a branch for each file would cost every row all those tests."""
         if high - low == 1:
-            return str(low)
+            return str(first + low)
         middle = (low + high) // 2
         return f"CASE WHEN {FILE_NUMBER} <= {ends[middle]} THEN {among(low, middle)} ELSE {among(middle, high)} END"
 

@@ -2,144 +2,104 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import duckdb
 
 from headwater.config import ReadOptions
 from headwater.connectors.files import type_warnings
-from headwater.connectors.files.evidence import CannotAppend, Evidence, require_known_columns
-from headwater.connectors.files.json_keys import JsonKeys
-from headwater.connectors.files.json_types import JsonNumber, JsonShape, as_json
+from headwater.connectors.files.evidence import Evidence
+from headwater.connectors.files.json_columns import JsonColumns, JsonSurvey
+from headwater.connectors.files.json_types import JsonNumber, as_json
 from headwater.connectors.files.plain_json import NotPlain, PlainJson
-from headwater.connectors.files.unpacking import FILE_NUMBER, Aside, Unpacked, described
-from headwater.connectors.files.value_parsers import NULL_WORDS
+from headwater.connectors.files.unpacking import FILE_NUMBER, Aside, Unpacked, by_part, described
 from headwater.errors import StepError
-from headwater.names import fold
 from headwater.sql_text import file_list, identifier, literal
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")
 
 
-def read(
-    cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], options: ReadOptions, aside: Aside, evidence: Evidence
-) -> tuple[str | None, list[str]]:
-    """A query for the table, or None if there are no rows, and warnings. The columns in `types` are left as text."""
-    try:
-        return _read_by_duckdb(cursor, files, _JsonColumns(options, evidence), aside), []
-    except NotPlain, StepError:  # reading it all finds the line to blame
-        columns = _surveyed(files, _JsonColumns(options, evidence))
-    if columns.keys.settle():  # keys such as `id` and `ID` turned out to be separate columns, so start again
-        columns = _surveyed(files, _JsonColumns(options, evidence, columns.keys))
-    warnings = []
-    for key, shape in columns.shapes.items():
-        if shape.stray and key not in columns.declared:
-            names = described([file.name for file in files])
-            warnings.append(type_warnings.stray_value(names, columns.labels[key], "numbers", shape.stray))
-    return _read_by_python(files, columns, aside), warnings
+def read[T](
+    cursor: duckdb.DuckDBPyConnection,
+    files: Sequence[Unpacked],
+    options: ReadOptions,
+    aside: Aside,
+    write: Callable[[dict[int, str]], T],
+    evidence: Evidence,
+) -> tuple[T | None, list[str]]:
+    """The table, or None if there are no rows, and warnings.
+
+    `write` gets a query for each part, in which the columns in `types` are left as text.
+    """
+    parts = by_part(files)
+    with suppress(NotPlain):  # reading it all finds the line to blame
+        return _read_by_duckdb(cursor, parts, options, write, evidence), []
+    surveys = {part: JsonSurvey(options) for part in parts}
+    for file in files:
+        for record in _records(file):
+            surveys[file.part].add(record)
+    if not any(survey.has_rows for survey in surveys.values()):
+        return None, []
+    columns = JsonColumns(surveys, options, evidence)
+    if not (types := columns.settle()):
+        return None, []
+    names = described([file.name for file in files])
+    warnings = [
+        type_warnings.stray_value(names, columns.labels[key], "numbers", shape.stray)
+        for key, shape in columns.shapes.items()
+        if shape.stray and key not in columns.declared
+    ]
+    return write({part: _read_by_python(own, columns, types, aside) for part, own in parts.items()}), warnings
 
 
-class _JsonColumns:
-    """The columns of the rows seen so far, by their folded names."""
-
-    def __init__(self, options: ReadOptions, evidence: Evidence, keys: JsonKeys | None = None) -> None:
-        self.keys = keys or JsonKeys(evidence)
-        self._evidence, self.nulls = evidence, set(options.nulls or ())
-        self._words = {"", *(NULL_WORDS if options.nulls is None else ())}
-        self.declared = set(map(fold, options.types))
-        self.labels: dict[str, str] = {}
-        self.shapes: dict[str, JsonShape] = {}
-
-    def row(self, record: dict[str, Any]) -> dict[str, Any]:
-        """The record's values by column, with `nulls` applied. A new key becomes a new column."""
-        row, renamed = {}, self.keys.renamed
-        for spelling, value in record.items():
-            name = renamed.get(spelling, spelling)
-            key = fold(name)
-            if key not in self.labels:
-                self.labels[key], self.shapes[key] = name or f"column{len(self.labels) + 1}", JsonShape(self._words)
-            row[key] = None if isinstance(value, str) and value in self.nulls else value
-        return row
-
-    def add(self, record: dict[str, Any]) -> None:
-        self.keys.add(record)
-        for key, value in self.row(record).items():
-            self.shapes[key].add(value)
-
-    def recall(self) -> None:
-        """Add what the earlier files have shown."""
-        if earlier := self._evidence.earlier.get("shapes"):
-            require_known_columns(self.labels.values(), [label for label, _ in earlier])
-            self.labels = {fold(label): label for label, _ in earlier}
-            self.shapes = {
-                fold(label): self.shapes.get(fold(label), JsonShape(self._words)).recall(state)
-                for label, state in earlier
-            }
-
-    def settle(self) -> dict[str, str]:
-        """Each column's type."""
-        types = {key: shape.settle(key in self.declared) for key, shape in self.shapes.items()}
-        for label, state in self._evidence.earlier.get("shapes", ()):
-            (before := JsonShape().recall(state)).settle(fold(label) in self.declared)
-            if before.treatment() != self.shapes[fold(label)].treatment():
-                raise CannotAppend(f"the column `{label}` holds another kind of value")
-        if types:
-            self._evidence.found["shapes"] = [[self.labels[key], shape.state()] for key, shape in self.shapes.items()]
-        return types
-
-
-def _read_by_duckdb(
-    cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked], columns: _JsonColumns, aside: Aside
-) -> str:
+def _read_by_duckdb[T](
+    cursor: duckdb.DuckDBPyConnection,
+    parts: dict[int, list[Unpacked]],
+    options: ReadOptions,
+    write: Callable[[dict[int, str]], T],
+    evidence: Evidence,
+) -> T:
     """The fast path, on which DuckDB reads the files. It raises NotPlain if that could change a value."""
-    if columns.nulls:
+    if options.nulls:
         raise NotPlain
-    plain, spellings = PlainJson(cursor, [file.path for file in files]), set[str]()
-    for text in plain.examples():
-        for record in _objects("", text, 1):
-            columns.add(record)
-            spellings.update(record)
-    if not spellings or columns.keys.settle():
+    readers = {part: PlainJson(cursor, own) for part, own in parts.items()}
+    surveys = {part: JsonSurvey(options) for part in parts}
+    try:
+        for part, reader in readers.items():
+            reader.survey(surveys[part], lambda text: _objects("", text, 1))
+    except StepError:
+        raise NotPlain from None
+    columns = JsonColumns(surveys, options, evidence)
+    plain = columns.plain_types()
+    spellings = {key for survey in surveys.values() for key in survey.shapes}
+    if not spellings or not plain or not spellings <= plain.keys():
         raise NotPlain
-    columns.recall()
-    as_text = (shape.plain_type() for key, shape in columns.shapes.items() if key in columns.declared)
-    if not spellings <= set(columns.labels.values()) or set(as_text) - {"VARCHAR", "BIGINT", "BOOLEAN"}:
-        raise NotPlain
-    numbers = [file.number for file in files if file.number is not None]
-    shapes = {columns.labels[key]: shape for key, shape in columns.shapes.items()}
-    table = plain.stage(shapes, aside(".parquet"), numbers)
     items = []
     for key, kind in columns.settle().items():
         name = value = identifier(columns.labels[key])
-        if kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]"):
+        if kind.startswith(("DATE", "TIMESTAMP")) and not kind.endswith("]") and "missing" in columns.shapes[key].kinds:
             value = f"CASE WHEN {columns.shapes[key].is_missing(name)} THEN NULL ELSE {name} END"
         items.append(f"CAST({value} AS {kind}) AS {name}")
-    if numbers:
-        items.append(FILE_NUMBER)
-    return f"SELECT {', '.join(items)} FROM {table}"
+    queries = {part: reader.select(items, plain) for part, reader in readers.items()}
+    try:
+        return write(queries)
+    except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
+        if "JSON" not in str(error):  # as it is where an object has a key twice
+            raise
+        raise NotPlain from None
 
 
-def _surveyed(files: Sequence[Unpacked], columns: _JsonColumns) -> _JsonColumns:
-    """Show `columns` every record of the files."""
-    for file in files:
-        for record in _records(file):
-            columns.add(record)
-    return columns
-
-
-def _read_by_python(files: Sequence[Unpacked], columns: _JsonColumns, aside: Aside) -> str | None:
+def _read_by_python(files: Sequence[Unpacked], columns: JsonColumns, types: dict[str, str], aside: Aside) -> str:
     """The slow path: Python reads every value, and writes it again in a form that DuckDB does not change."""
-    columns.recall()
-    if not (types := columns.settle()):
-        return None
     places = {key: f"c{at}" for at, key in enumerate(types)}
     longest = 1 << 24
     with open(path := aside(""), "w", encoding="ascii") as copy:
         for file in files:
             for record in _records(file):
-                row = {places[key]: columns.shapes[key].conform(value) for key, value in columns.row(record).items()}
+                row = {places[key]: value for key, value in columns.conformed(record)}
                 if file.number is not None:
                     row[FILE_NUMBER] = file.number
                 longest = max(longest, copy.write(json.dumps(row) + "\n"))

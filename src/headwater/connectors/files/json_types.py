@@ -12,9 +12,9 @@ from headwater.names import fold
 from headwater.sql_text import identifier
 
 _MOST_FIELDS = 200  # an object with more keys than this is a map, whose keys are data
-_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
-_YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
-MOMENT = re.compile(rf"{_YEAR}-\d\d-\d\d([T ]{_CLOCK}:[0-5]\d(?:\.\d{{1,6}})?(Z|[-+]{_CLOCK})?)?", re.ASCII)
+CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
+YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_MOMENT = re.compile(rf"{YEAR}-\d\d-\d\d([T ]{CLOCK}:[0-5]\d(?:\.\d{{1,6}})?(Z|[-+]{CLOCK})?)?", re.ASCII)
 _LONG_FRACTION = re.compile(r"-?\d{1,20}\.\d{1,18}")
 # Each type, narrowest first, with the kinds of value that it holds exactly. The kinds are stored with versions.
 _KINDS_HELD = {
@@ -50,7 +50,7 @@ def _kind_of_number(text: str) -> str:
 
 
 def _kind_of_text(text: str) -> str:
-    if not (moment := MOMENT.fullmatch(text)):
+    if not (moment := _MOMENT.fullmatch(text)):
         return "text"
     try:
         datetime.fromisoformat(text)
@@ -67,15 +67,24 @@ def as_json(value: Any) -> str:
     return value if isinstance(value, JsonNumber) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def merged_states(first: list[Any], second: list[Any]) -> list[Any]:
+    """Each is a list of keys, with the `state` of each key's shape."""
+    shapes: dict[str, JsonShape] = {}
+    for key, state in (*first, *second):
+        shapes.setdefault(key, JsonShape()).recall(state)
+    return [[key, shape.state()] for key, shape in shapes.items()]
+
+
 class JsonShape:
     """`add` every value, then `settle` the type, then `conform` each value to it."""
 
     def __init__(self, null_words: Collection[str] = ()) -> None:
-        self._null_words = null_words  # missing values, unless the column is text
-        self._kinds: set[str] = set()
+        self.null_words = null_words  # missing values, unless the column is text
+        self.kinds: set[str] = set()
         self.fields: dict[str, JsonShape] = {}
         self.items: JsonShape | None = None
         self._type = "VARCHAR"
+        self.has_long_fraction = False
         self._numbers = self._strays = 0
         self._first_stray = ""
 
@@ -84,45 +93,58 @@ class JsonShape:
             if isinstance(value, JsonNumber):
                 kind = _kind_of_number(value)
             else:
-                kind = "missing" if value in self._null_words else _kind_of_text(value)
-            self._kinds.add(kind)
+                kind = "missing" if value in self.null_words else _kind_of_text(value)
+            self.kinds.add(kind)
             if kind in _NUMBERS:
+                self.has_long_fraction = self.has_long_fraction or (len(value) > 16 and "whole" not in kind)
                 self._numbers += 1
             elif kind != "missing":
                 self._strays += 1
                 self._first_stray = self._first_stray or as_json(value)
         elif isinstance(value, bool):
-            self._kinds.add("truth")
+            self.kinds.add("truth")
         elif isinstance(value, list):
-            self._kinds.add("list")
+            self.kinds.add("list")
             self.items = self.items or JsonShape()
             for item in value:
                 self.items.add(item)
         elif value is not None:
-            self._kinds.add("object")
-            if len(self.fields) <= _MOST_FIELDS:
+            self.kinds.add("object")
+            if "map" not in self.kinds:
                 for key, item in value.items():
                     (self.fields.get(key) or self.fields.setdefault(key, JsonShape())).add(item)
+                self._forget_keys_of_map()
+
+    def _forget_keys_of_map(self) -> None:
+        if len(self.fields) > _MOST_FIELDS or "map" in self.kinds:
+            self.kinds.add("map")
+            self.fields = {}
 
     def state(self) -> list[Any]:
         """What the values have shown, as JSON to store with the version. `recall` reads it back."""
         fields = [[key, shape.state()] for key, shape in self.fields.items()]
-        return [sorted(self._kinds), fields, self.items and self.items.state()]
+        return [sorted(self.kinds), fields, self.items and self.items.state()]
 
     def recall(self, state: list[Any]) -> JsonShape:
-        """Add the values that `state` stands for, as if they had come first."""
+        """Add the values that `state` stands for."""
         kinds, fields, items = state
-        self._kinds.update(kinds)
-        known = {key: self.fields.get(key, JsonShape()).recall(inner) for key, inner in fields}
-        self.fields = known | self.fields
+        self.kinds.update(kinds)
+        for key, inner in fields:
+            self.fields.setdefault(key, JsonShape()).recall(inner)
+        self._forget_keys_of_map()
         if items:
             self.items = (self.items or JsonShape()).recall(items)
         return self
 
+    def count_in(self, other: JsonShape) -> None:
+        """Add the other's counts, which `stray` goes by and `state` leaves out."""
+        self._numbers, self._strays = self._numbers + other._numbers, self._strays + other._strays
+        self._first_stray = self._first_stray or other._first_stray
+
     def treatment(self) -> list[Any]:
         """Once settled: equal for two shapes that conform values alike."""
         if self._type == "VARCHAR":
-            return [self._type, self._kinds.isdisjoint(("list", "object"))]
+            return [self._type, self.kinds.isdisjoint(("list", "object"))]
         return [self._type, *(shape.treatment() for shape in (*self.fields.values(), self.items) if shape)]
 
     @property
@@ -131,34 +153,29 @@ class JsonShape:
         return self._first_stray if self._numbers >= self._strays > 0 else None
 
     @property
-    def is_text(self) -> bool:
-        """No further string can change its type."""
-        return "text" in self._kinds
-
-    @property
     def _is_struct(self) -> bool:
         names = {fold(key) for key in self.fields if key and key.isprintable()}
-        return self._kinds == {"object"} and 0 < len(names) == len(self.fields) <= _MOST_FIELDS
+        return self.kinds == {"object"} and 0 < len(names) == len(self.fields)
 
     def is_missing(self, text: str) -> str:
         """The SQL condition that a text is a missing value."""
-        return is_among(text, self._null_words)
+        return is_among(text, self.null_words)
 
     def plain_type(self) -> str | None:
         """The type as which DuckDB reads the values just as they are, dates still being text. None if there is none."""
-        if self._kinds == {"list"} and self.items:
+        if self.kinds == {"list"} and self.items:
             return (item := self.items.plain_type()) and f"{item}[]"
         if self._is_struct:
             fields = {identifier(key): shape.plain_type() for key, shape in self.fields.items()}
             return None if None in fields.values() else f"STRUCT({', '.join(f'{k} {t}' for k, t in fields.items())})"
         kinds = {"VARCHAR": _STRINGS} | {kind: _KINDS_HELD[kind] for kind in ("BOOLEAN", "BIGINT", "DOUBLE")}
-        return next((kind for kind, holds in kinds.items() if self._kinds <= holds), None)
+        return next((kind for kind, holds in kinds.items() if self.kinds <= holds), None)
 
     def settle(self, as_text: bool = False) -> str:
-        kinds = self._kinds - {"missing"}
+        kinds = self.kinds - {"missing"}
         if as_text or not kinds:
             self._type = "VARCHAR"
-        elif self._kinds == {"list"} and self.items:
+        elif self.kinds == {"list"} and self.items:
             self._type = f"{self.items.settle()}[]"
         elif self._is_struct:
             fields = (f"{identifier(key)} {shape.settle()}" for key, shape in self.fields.items())
@@ -172,9 +189,9 @@ class JsonShape:
         if value is None:
             return None
         if self._type == "VARCHAR":
-            is_plain = isinstance(value, str) and self._kinds.isdisjoint(("list", "object"))
+            is_plain = isinstance(value, str) and self.kinds.isdisjoint(("list", "object"))
             return value if is_plain else as_json(value)
-        if isinstance(value, str) and not isinstance(value, JsonNumber) and value in self._null_words:
+        if isinstance(value, str) and not isinstance(value, JsonNumber) and value in self.null_words:
             return None
         if isinstance(value, dict):
             return {key: self.fields[key].conform(item) for key, item in value.items()}

@@ -43,6 +43,7 @@ class Layout:
     longest: int = 0  # the characters in the longest row, which only `tidy` counts
     dropped: frozenset[int] = frozenset()  # the lines at which rows begin that are no data
     number: int | None = None  # as in `Unpacked`
+    part: int = 0
 
     def scan(self, paths: list[str]) -> str:
         """Everything is pinned, as DuckDB's guesses drop rows, and all is text until its type has been inferred."""
@@ -122,6 +123,7 @@ def find_layout(file: Unpacked, options: ReadOptions, aside: Aside) -> Layout | 
         padded=padded,
         is_plain=header_row <= 1 and not padded and not declared,
         number=file.number,
+        part=file.part,
     )
 
 

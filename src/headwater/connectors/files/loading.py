@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ from headwater.columns import Column
 from headwater.config import ReadOptions
 from headwater.connectors.files import decoding, hive, parquet
 from headwater.connectors.files.decimal_codes import refuse_turning_to_text
-from headwater.connectors.files.declared_types import dated, misfit, retyped
-from headwater.connectors.files.evidence import CannotAppend, Evidence, require_known_columns
-from headwater.connectors.files.type_inference import MISFIT
-from headwater.connectors.files.unpacking import Aside, Unpacked, unpack
+from headwater.connectors.files.declared_types import Retyping, misfit
+from headwater.connectors.files.evidence import Evidence, MustLoadAll, together
+from headwater.connectors.files.type_inference import MISFIT, from_first_rows
+from headwater.connectors.files.unpacking import Aside, Unpacked, by_part, unpack
 from headwater.errors import StepError
 from headwater.names import fold
 from headwater.records import record
@@ -27,9 +28,13 @@ Write = Callable[[str], tuple[str, list[Column], int]]
 """Writes a query's rows as Parquet in scratch space, and returns the path, the columns and the row count."""
 
 
+_WRITERS = min(os.process_cpu_count() or 1, 4)  # one file's rows seldom keep all cores busy
+
+
 class Loaded(NamedTuple):
     paths: list[str]  # Parquet: the user's own files, or new ones in scratch space
     rows: list[int]  # the row count of each path
+    parts: list[int]  # the part whose rows each path has
     columns: list[Column]
     notes: dict[str, Any]  # how the files were read: format, encoding, separator, warnings and so on
 
@@ -56,42 +61,44 @@ def load(
 
     `present` has the columns of the dataset's current version, if there is one.
 
-    To append, pass only the new files, with the `evidence` that the earlier load recorded. Their rows then get the
-    types that a load of all the files would give them. If such a load would change the earlier rows or the columns,
-    this raises `CannotAppend`, and the caller has to load all the files.
+    `evidence` may cut the files into parts. Each that has rows then gets one path, and `write` is called on several
+    threads. If `evidence` stands in for other parts, the rows get the types that a load of all files would give them.
+    Where such a load might change the rows of those parts, this raises `MustLoadAll`.
 
     `pattern` is the glob that matched the names. Hive partition folders (key=value) below its fixed part are columns.
     `decode` says how much of a Parquet file to decode in search of damage. A query about to read it all needs none.
     `default_encoding` is the project's `encoding`.
     """
     evidence = evidence or Evidence()
-    earlier = present if present and evidence.earlier else []  # the columns of the rows that we append to
     unpacked = [unpack(name, path, aside) for name, path in files.items() if os.path.getsize(path)]
+    unpacked = [file._replace(number=at, part=evidence.part_of.get(file.name, 0)) for at, file in enumerate(unpacked)]
     kind = _format_of(unpacked, evidence)
-    partitions = hive.Partitions([file.name for file in unpacked], pattern, options, evidence)
-    is_one_file = len(files) == 1 and (pattern is None or pattern in files)
+    partitions = hive.Partitions(unpacked, pattern, options, evidence)
     reader = _FormatReader(
         cursor=cursor,
         options=options,
         aside=aside,
-        write=write,
+        write=partial(_write_parts, write),
         evidence=evidence,
         decode=decode,
         default_encoding=default_encoding,
-        is_one_file=is_one_file,
+        is_one_file=len(files) == 1 and (pattern is None or pattern in files),
     )
     if partitions:
-        reader = replace(reader, options=partitions.options_for_files(), write=partitions.writer(cursor, write))
-        unpacked = [file._replace(number=number) for number, file in enumerate(unpacked)]
-    loaded = reader.read(kind, unpacked, [column for column in earlier if column.name not in partitions.added])
+        reader = replace(reader, options=partitions.options_for_files(), write=partitions.writer(cursor, reader.write))
+    else:
+        unpacked = [file._replace(number=None) for file in unpacked]
+    loaded = reader.read(kind, unpacked) if unpacked else None
 
     if loaded is None:
-        evidence.found = dict(evidence.earlier)
-        if unpacked and not options.allow_empty and not earlier:
+        if evidence.earlier and together(evidence.parts) != evidence.earlier_facts:
+            raise MustLoadAll("the files that changed are blank, and tell nothing about the columns")
+        evidence.chosen = dict(evidence.earlier)
+        if unpacked and not options.allow_empty and not evidence.earlier:
             raise StepError("the file is blank", "put the data back, or set allow_empty = true", unpacked[0].name)
         loaded = _empty_table(write, present, options)
-    if earlier:
-        _require_same_columns(loaded.columns, earlier)
+    if present and evidence.earlier:
+        _require_same_columns(loaded.columns, present)
     elif present:
         refuse_turning_to_text(evidence, present, unpacked[0].name if unpacked else None)
     notes = {key: note for key, note in loaded.notes.items() if note != []}
@@ -102,14 +109,16 @@ def _empty_table(write: Write, present: list[Column] | None, options: ReadOption
     """It keeps the columns that the dataset had, so that the queries which read it still run."""
     columns = present or [Column(name, kind) for name, kind in options.types.items()] or [Column("empty", "VARCHAR")]
     blanks = (f"NULL::{column.type} AS {identifier(column.name)}" for column in columns)
-    return _write_table(write, f"SELECT {', '.join(blanks)} LIMIT 0")
+    return _write_parts(write, {0: f"SELECT {', '.join(blanks)} LIMIT 0"})
 
 
 def _require_same_columns(columns: list[Column], earlier: list[Column]) -> None:
-    require_known_columns((column.name for column in columns), [column.name for column in earlier])
-    for old, new in zip(earlier, columns, strict=True):
-        if old.type != new.type:
-            raise CannotAppend(f"the column `{old.name}` was {old.type} and is now {new.type}")
+    before = {column.name: column.type for column in earlier}
+    for name, kind, _ in columns:
+        if before.get(name, kind) != kind:
+            raise MustLoadAll(f"the column `{name}` was {before[name]} and is now {kind}")
+    if [column.name for column in columns] != list(before):
+        raise MustLoadAll("the files have other columns now")
 
 
 def _format_of(files: Sequence[Unpacked], evidence: Evidence) -> str:
@@ -118,15 +127,19 @@ def _format_of(files: Sequence[Unpacked], evidence: Evidence) -> str:
     if len(formats) > 1 and formats != ["json", "jsonl"]:
         raise StepError(f"the files are of several formats: {listed(formats)}", "give each format its own source")
     kind = formats[0] if formats else "none"
-    family = evidence.found["format"] = kind.replace("jsonl", "json")
-    if evidence.earlier and files and family != evidence.earlier["format"]:
-        raise CannotAppend("the new files are of another format")
+    if files:
+        evidence.choose("format", kind.replace("jsonl", "json"), "the new files are of another format")
     return kind
 
 
-def _write_table(write: Write, query: str) -> Loaded:
-    path, columns, rows = write(query)
-    return Loaded(paths=[path], rows=[rows], columns=columns, notes={})
+def _write_parts(write: Write, queries: dict[int, str]) -> Loaded:
+    if len(queries) > 1:
+        with ThreadPoolExecutor(_WRITERS) as pool:  # an error cancels the writes that have not begun
+            written = list(pool.map(write, queries.values()))
+    else:
+        written = [write(query) for query in queries.values()]
+    paths, rows = [path for path, _, _ in written], [count for _, _, count in written]
+    return Loaded(paths=paths, rows=rows, parts=list(queries), columns=written[0][1], notes={})
 
 
 @record()
@@ -136,16 +149,16 @@ class _FormatReader:
     cursor: duckdb.DuckDBPyConnection
     options: ReadOptions
     aside: Aside
-    write: Write
+    write: Callable[[dict[int, str]], Loaded]  # it takes a query for each part
     evidence: Evidence
     decode: parquet.Decode
     default_encoding: str | None
     is_one_file: bool  # the source is one file, and not a glob that may match others
 
-    def read(self, kind: str, files: list[Unpacked], earlier: list[Column]) -> Loaded | None:
-        """None if the files hold nothing. `earlier` has the columns of the files that were loaded before."""
+    def read(self, kind: str, files: list[Unpacked]) -> Loaded | None:
+        """None if the files hold nothing."""
         if kind == "parquet":
-            return self._parquet(files, earlier)
+            return self._parquet(files)
         if kind == "excel":
             return self._workbooks(files)
         decoded = [decoding.as_utf8(file, self.options.encoding, self.default_encoding, self.aside) for file in files]
@@ -156,48 +169,67 @@ class _FormatReader:
         notes = decoding.notes_on(decoded)
         return loaded._replace(notes=notes | loaded.notes | {"warnings": notes["warnings"] + loaded.warnings})
 
-    def _parquet(self, files: list[Unpacked], earlier: list[Column]) -> Loaded:
-        parts = parquet.parts(self.cursor, {file.name: file.path for file in files}, self.aside, self.decode)
-        if earlier:
-            labels = dict.fromkeys(name for part in parts for name, _ in part.columns)
-            require_known_columns(labels, [column.name for column in earlier])
-        wanted = [(column.name, column.type) for column in earlier] or parts[0].columns
-        paths, counts = [part.path for part in parts], [part.rows for part in parts]
-        is_alike = not self.options.types and not self.options.nulls and all(part.columns == wanted for part in parts)
-        is_numbered = files[0].number is not None
-        if is_alike and not is_numbered:  # nothing has to change, so the files themselves are the table
-            return Loaded(paths=paths, rows=counts, columns=[Column(name, kind) for name, kind in wanted], notes={})
-        is_as_given = paths == [file.path for file in files]
-        if is_alike and is_as_given and hive.FILE_INDEX not in (fold(name) for name, _ in wanted):
-            query = hive.numbered_parquet(paths)
-        else:
-            query = parquet.united(self.cursor, parts, self.options, earlier)
-            query = hive.numbered_by_count(query, counts) if is_numbered else query
-        return self._write_typed(query, files[0].name)
+    def _parquet(self, files: list[Unpacked]) -> Loaded:
+        options, evidence = self.options, self.evidence
+        paths = {file.name: file.path for file in files}
+        examined = {each.name: each for each in parquet.examined(self.cursor, paths, self.aside, self.decode)}
+        parts = by_part(files)
+        for part, own in parts.items():
+            schemas = dict.fromkeys(tuple(examined[file.name].columns) for file in own)
+            evidence.parts[part]["schemas"] = [[list(column) for column in schema] for schema in schemas]
+        wanted = parquet.common_columns(self.cursor, evidence.facts("schemas"), options)
+        evidence.choose_columns("schema", dict(wanted))
+
+        as_they_are, queries = [], {}
+        for part, own in parts.items():
+            found, first = [examined[file.name] for file in own], own[0].number
+            is_alike = not options.types and not options.nulls and all(each.columns == wanted for each in found)
+            is_as_given = not any(each.is_converted for each in found)
+            if is_alike and first is None and (len(own) == 1 or not evidence.part_of):
+                as_they_are += [(part, each.path, each.rows) for each in found]
+            elif is_alike and is_as_given and first is None:
+                queries[part] = parquet.scan_alike([each.path for each in found])
+            elif is_alike and is_as_given and hive.FILE_INDEX not in (fold(name) for name, _ in wanted):
+                queries[part] = hive.numbered_parquet([each.path for each in found], first or 0)
+            else:
+                query = parquet.united(self.cursor, found, options, wanted)
+                counts = [each.rows for each in found]
+                queries[part] = query if first is None else hive.numbered_by_count(query, counts, first)
+        columns = [Column(name, kind) for name, kind in wanted]
+        loaded = self._write_typed(queries, files[0].name) if queries else Loaded([], [], [], columns, {})
+        return loaded._replace(
+            parts=loaded.parts + [part for part, _, _ in as_they_are],
+            paths=loaded.paths + [path for _, path, _ in as_they_are],
+            rows=loaded.rows + [rows for _, _, rows in as_they_are],
+        )
 
     def _json(self, files: list[Unpacked]) -> Loaded | None:
-        query, warnings = json_files.read(self.cursor, files, self.options, self.aside, self.evidence)
-        if query is None:
-            return None
-        query = dated(self.cursor, query, self.options, files[0].name, self.evidence)
-        return self._write_typed(query, files[0].name)._replace(notes={"warnings": warnings})
+        write = partial(self._write_typed, file=files[0].name, has_dates_as_text=True)
+        loaded, warnings = json_files.read(self.cursor, files, self.options, self.aside, write, self.evidence)
+        return loaded._replace(notes={"warnings": warnings}) if loaded else None
 
     def _workbooks(self, files: list[Unpacked]) -> Loaded | None:
-        sheets = workbooks.as_delimited(files, self.options, self.aside)
+        sheets = workbooks.as_delimited(files, self.options, self.aside, self.evidence)
         if not (loaded := self._delimited(sheets.files, sheets.options)):
             return None
         notes = {key: loaded.notes[key] for key in ("header_row", "columns", "warnings")}
         return loaded._replace(notes={"sheet": ", ".join(sheets.names), **notes})
 
     def _delimited(self, files: list[Unpacked], options: ReadOptions) -> Loaded | None:
-        write = partial(_write_table, self.write)
-        loaded, notes = delimited.read(self.cursor, files, options, self.aside, write, self.evidence, self.is_one_file)
+        loaded, notes = delimited.read(
+            self.cursor, files, options, self.aside, self.write, self.evidence, self.is_one_file
+        )
         return loaded._replace(notes=notes) if loaded else None
 
-    def _write_typed(self, query: str, file: str) -> Loaded:
+    def _write_typed(self, queries: dict[int, str], file: str, has_dates_as_text: bool = False) -> Loaded:
         """Write the rows with the source's `types` and `nulls` applied. An error names `file`."""
+
+        def attempt(row_limit: int | None) -> Loaded:
+            retyping = Retyping(self.cursor, self.options, self.evidence, file, row_limit)
+            return self.write(retyping.declared(retyping.dated(queries) if has_dates_as_text else queries))
+
         try:
-            return _write_table(self.write, retyped(self.cursor, query, self.options, file, self.evidence))
+            return from_first_rows(attempt)
         except duckdb.Error as error:
             if MISFIT in str(error):
                 raise misfit(error, file) from None

@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 import duckdb
 
-from headwater.columns import Column
 from headwater.config import ReadOptions
 from headwater.connectors.files.page_checksums import damaged_column
 from headwater.connectors.files.parquet_types import exact_query, read_footer
@@ -50,7 +49,7 @@ class ParquetFile(NamedTuple):
         return f"(SELECT {', '.join(items)} FROM {file})"
 
 
-def parts(
+def examined(
     cursor: duckdb.DuckDBPyConnection, files: Mapping[str, str], aside: Aside, decode: Decode
 ) -> list[ParquetFile]:
     """Each file, or an exact copy of one that DuckDB would misread."""
@@ -123,31 +122,38 @@ def _columns(cursor: duckdb.DuckDBPyConnection, query: str) -> list[tuple[str, s
     return list(zip(table.columns, map(str, table.types), strict=True))
 
 
-def united(
-    cursor: duckdb.DuckDBPyConnection, files: list[ParquetFile], options: ReadOptions, earlier: Sequence[Column] = ()
-) -> str:
-    """A query for all the files, matched by column name. The columns that `types` names are left as text.
+def scan_alike(paths: Sequence[str]) -> str:
+    """A query for files of one schema."""
+    return f"FROM read_parquet({file_list(paths)}, hive_partitioning = false)"
 
-    `earlier` has the columns of files that were loaded before.
-    """
+
+def common_columns(
+    cursor: duckdb.DuckDBPyConnection, schemas: Sequence[Sequence[Sequence[str]]], options: ReadOptions
+) -> list[tuple[str, str]]:
+    """The columns of files with these schemas, matched by name. Those that `types` names are text."""
     declared = set(map(fold, options.types))
-    blanks = [
-        f"NULL::{'VARCHAR' if fold(name) in declared else kind} AS {identifier(name)}" for name, kind, _ in earlier
-    ]
-    selects = [f"SELECT {', '.join(blanks)} WHERE false"] if blanks else []
+    as_read = [[(name, "VARCHAR" if fold(name) in declared else kind) for name, kind in each] for each in schemas]
+    return as_read[0] if len(as_read) == 1 else _columns(cursor, " UNION ALL BY NAME ".join(map(_no_rows, as_read)))
+
+
+def _no_rows(columns: Sequence[tuple[str, str]]) -> str:
+    return f"SELECT {', '.join(f'NULL::{kind} AS {identifier(name)}' for name, kind in columns)} WHERE false"
+
+
+def united(
+    cursor: duckdb.DuckDBPyConnection, files: list[ParquetFile], options: ReadOptions, columns: list[tuple[str, str]]
+) -> str:
+    """A query for these files, with the `common_columns` of all."""
+    declared, common = set(map(fold, options.types)), {fold(name): kind for name, kind in columns}
+    selects = [_no_rows(columns)]
     for part in files:
-        items = (
-            f"{identifier(name)}{'::VARCHAR' if fold(name) in declared else ''} AS {identifier(name)}"
-            for name, _ in part.columns
-        )
-        selects.append(f"SELECT {', '.join(items)} FROM {part.scan}")
-    query = " UNION ALL BY NAME ".join(selects)
-    common = {fold(name): kind for name, kind in _columns(cursor, query)}
-    for part in files:
+        items = []
         for name, kind in part.columns:
             if fold(name) not in declared and kind != common[fold(name)]:
                 _refuse_change(cursor, part, name, kind, common[fold(name)])
-    return query
+            items.append(f"{identifier(name)}{'::VARCHAR' if fold(name) in declared else ''} AS {identifier(name)}")
+        selects.append(f"SELECT {', '.join(items)} FROM {part.scan}")
+    return " UNION ALL BY NAME ".join(selects)
 
 
 def _refuse_change(cursor: duckdb.DuckDBPyConnection, part: ParquetFile, name: str, kind: str, common: str) -> None:

@@ -1,22 +1,51 @@
 """Lets DuckDB read JSON whose values it would not change, which is most JSON.
 
-`JsonShape` still infers the types, so that they are the same as on the slow path through Python. To save it reading
-every value, DuckDB groups the values that it would treat alike, and hands it one from each group.
+`JsonShape` still infers the types, so that they are the same as on the slow path through Python. But it need not see a
+row whose keys and kinds of value it has met. One regular expression matches those, and DuckDB hands it only the rest.
 """
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import duckdb
 
-from headwater.connectors.files.json_types import MOMENT, JsonNumber, JsonShape
-from headwater.connectors.files.unpacking import FILE_NUMBER
+from headwater.connectors.files.json_columns import JsonSurvey
+from headwater.connectors.files.json_types import CLOCK, YEAR, JsonShape
+from headwater.connectors.files.unpacking import FILE_NUMBER, Unpacked
 from headwater.names import fold
-from headwater.sql_text import file_list, identifier, literal
+from headwater.sql_text import file_list, literal
+
+_FIRST_ROWS = 50
+_LONGEST_PATTERN = 200_000  # characters; RE2 refuses one that is several times as long
 
 # The numbers that a double might not hold. A match within a string only costs time.
-_LONG_NUMBER = r"[:,\[]\s*(-?\d[\d.]{15,}(?:[eE][-+]?\d+)?|-?[\d.]+[eE][-+]?\d{3,})"
+_LONG_NUMBER = r"[:,\[]\s*(-?\d[\d.]{15,}(?:[eE][-+]?\d+)?)"
 _DIGITS = r"trim(regexp_replace({}, '[eE].*|[-.]', '', 'g'), '0')"
+
+_DAY = (  # the 29th of February is left to Python
+    rf"{YEAR}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+)
+_TIME = rf"{_DAY}[T ]{CLOCK}:[0-5]\d(?:\.\d{{1,6}})?"
+_WHOLE = r"-?\d{1,15}"
+_SHORT_FRACTIONS = "|".join(rf"\d{{{count}}}\.\d{{1,{15 - count}}}" for count in range(1, 15))
+_EXPONENT = r"[eE][-+]?\d\d?"
+_DOUBLE = rf"{_WHOLE}(?:{_EXPONENT})?|-?(?:{_SHORT_FRACTIONS})(?:{_EXPONENT})?"
+_ANY_FRACTION = rf"-?\d+\.\d+(?:{_EXPONENT})?"
+# For each kind of value, some values that cannot change the type of a shape which has that kind and stays plain.
+_SAME_AS = {
+    "truth": "true|false",
+    "whole": _WHOLE,
+    "big whole": r"-?(?:\d{1,18}|[1-8]\d{18})",
+    "fraction": _DOUBLE,
+    "other double": _DOUBLE,
+    "text": r'"(?:[^"\\]|\\.)*"',
+    "date": f'"{_DAY}"',
+    "time": f'"{_TIME}"',
+    "zoned time": f'"{_TIME}(?:Z|[-+]{CLOCK})"',
+}
 
 
 class NotPlain(Exception):
@@ -24,8 +53,11 @@ class NotPlain(Exception):
 
 
 class PlainJson:
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, paths: Sequence[str]) -> None:
-        self._cursor = cursor
+    """The files of one part."""
+
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, files: Sequence[Unpacked]) -> None:
+        self._cursor, self._first_number = cursor, files[0].number
+        paths = [file.path for file in files]
         self._files = f"{file_list(paths)}, format = 'auto', compression = 'uncompressed', hive_partitioning = false"
         for path in paths:  # DuckDB takes an array that was cut off after a comma for a whole one
             with open(path, "rb") as file:
@@ -33,75 +65,74 @@ class PlainJson:
                 if not file.read().rstrip().endswith((b"]", b"}")):
                     raise NotPlain
 
-    def _rows(self, query: str) -> list[tuple[str, ...]]:
+    def survey(self, survey: JsonSurvey, records_in: Callable[[str], Iterable[dict[str, Any]]]) -> None:
+        """Show it every row that could tell it something, in order."""
+        objects = f"read_json_objects({self._files})"
+        where, limit = "true", _FIRST_ROWS
         try:
-            return self._cursor.execute(query).fetchall()
+            while True:
+                texts = self._cursor.execute(f"SELECT json FROM {objects} WHERE {where} LIMIT {limit}").fetchall()
+                for (text,) in texts:
+                    for record in records_in(text):
+                        survey.add(record)
+                if survey.has_two_spellings or not all(shape.plain_type() for shape in survey.shapes.values()):
+                    raise NotPlain
+                if len(texts) < limit:
+                    break
+                if len(usual := _object_pattern(survey.shapes)) > _LONGEST_PATTERN or limit > 100_000:
+                    raise NotPlain
+                where, limit = f"NOT regexp_full_match(json, {literal(usual)})", limit * 8
+            if where != "true" and any(leaf.has_long_fraction for leaf in _within(survey.shapes.values())):
+                self._require_doubles(objects)
         except duckdb.InvalidInputException, duckdb.ConversionException, duckdb.BinderException:
             raise NotPlain from None
 
-    def examples(self) -> list[str]:
-        """The first row of each structure, in order. A structure that says JSON hides what is there."""
-        objects, double = f"read_json_objects({self._files})", "TRY_CAST(n AS DOUBLE)"
+    def _require_doubles(self, objects: str) -> None:
+        """More than 15 digits are kept only if they are a double's own, printed out."""
+        double = "TRY_CAST(n AS DOUBLE)"
         written, shortest, longest = map(_DIGITS.format, ("n", f"{double}::VARCHAR", f"printf('%.17g', {double})"))
-        if self._rows(f"""
+        if self._cursor.execute(f"""
             FROM (SELECT unnest(regexp_extract_all(json, '{_LONG_NUMBER}', 1)) AS n FROM {objects})
             WHERE NOT regexp_full_match(n, '-?\\d+') AND {written} NOT IN ({shortest}, {longest}) LIMIT 1
-        """):
+        """).fetchall():
             raise NotPlain
-        return [
-            text
-            for (text,) in self._rows(f"""
-                SELECT example FROM (
-                    SELECT arg_min(json, place) AS example, min(place) AS first, count(*) AS alike
-                    FROM (SELECT *, json_structure(json) AS form FROM {objects} WITH ORDINALITY AS rows(json, place))
-                    GROUP BY if(contains(form, '"JSON"'), json, form)
-                ) QUALIFY count(*) OVER () <= least(sum(alike) OVER () / 2, 100000) ORDER BY first
-            """)
-        ]
 
-    def stage(self, shapes: dict[str, JsonShape], path: str, numbers: Sequence[int]) -> str:
-        """Copy the rows to Parquet, with dates still as text, show each shape its values, and return the table.
-
-        With the files' `numbers`, it has the column FILE_NUMBER too.
-        """
-        types = {label: shape.plain_type() for label, shape in shapes.items()}
-        if not types or None in types.values() or not "".join(types).isprintable():
-            raise NotPlain
-        columns = ", ".join(f"{literal(label)}: {literal(kind or '')}" for label, kind in types.items())
-        rows = f"read_json({self._files}, records = true, columns = {{{columns}}})"
-        if numbers and "file_index" in map(fold, types):  # the key would hide DuckDB's own column
-            raise NotPlain
-        number = f", list_extract({list(numbers)}, file_index::BIGINT + 1) AS {FILE_NUMBER}" if numbers else ""
-        options = "FORMAT parquet, COMPRESSION lz4, USE_TMP_FILE false"
-        self._rows(f"COPY (SELECT *{number} FROM {rows}) TO {literal(path)} ({options})")
-        table = f"read_parquet({file_list([path])}, hive_partitioning = false)"
-        for label, shape in shapes.items():
-            for leaf, values in _leaves(shape, f"SELECT {identifier(label)} AS v FROM {table}"):
-                self._show(leaf, f"({values}) WHERE v IS NOT NULL")
-            if shape.plain_type() != types[label]:
+    def select(self, items: list[str], types: Mapping[str, str]) -> str:
+        """A query for `items`, of rows whose keys have these types. If the files are numbered, it adds FILE_NUMBER."""
+        if self._first_number is not None:
+            if "file_index" in map(fold, types):  # the key would hide DuckDB's own column
                 raise NotPlain
-        return table
-
-    def _show(self, leaf: JsonShape, values: str) -> None:
-        match leaf.plain_type():
-            case "BIGINT":
-                for (end,) in self._rows(f"SELECT unnest([min(v), max(v)]) FROM {values} HAVING count(*) > 0"):
-                    leaf.add(JsonNumber(end))
-            case "DOUBLE" if self._rows(f"FROM {values} AND abs(v) >= {2**53} LIMIT 1"):  # NaN is greater too
-                raise NotPlain
-            case "VARCHAR" if not leaf.is_text:
-                spelling = f"regexp_extract(v, '^{MOMENT.pattern}$', ['time', 'zone'])"
-                is_moment = f"regexp_full_match(v, '{MOMENT.pattern}') AND TRY_CAST(v[:10] AS DATE) IS NOT NULL"
-                kind = f"CASE WHEN {is_moment} THEN [{spelling}.time = '', {spelling}.zone = ''] END"
-                for (text,) in self._rows(f"SELECT min(v) FROM {values} GROUP BY {leaf.is_missing('v')}, {kind}"):
-                    leaf.add(text)
+            items = [*items, f"file_index::BIGINT + {self._first_number} AS {FILE_NUMBER}"]
+        columns = ", ".join(f"{literal(label)}: {literal(kind)}" for label, kind in types.items())
+        return f"SELECT {', '.join(items)} FROM read_json({self._files}, records = true, columns = {{{columns}}})"
 
 
-def _leaves(shape: JsonShape, values: str) -> Iterator[tuple[JsonShape, str]]:
-    """Each shape of plain values within `shape`, with a query for those as `v`."""
-    if shape.items:
-        yield from _leaves(shape.items, f"SELECT unnest(v) AS v FROM ({values})")
-    for key, field in shape.fields.items():
-        yield from _leaves(field, f"SELECT v.{identifier(key)} AS v FROM ({values})")
-    if not shape.items and not shape.fields:
-        yield shape, values
+def _object_pattern(fields: Mapping[str, JsonShape]) -> str:
+    """It is tried only on valid JSON, so it need not say where commas go."""
+    pairs = (rf"{_string_pattern([key])}\s*:\s*(?:{_value_pattern(shape)})" for key, shape in fields.items())
+    return rf"\{{\s*(?:(?:{'|'.join(pairs)})[\s,]*)*\}}"
+
+
+def _value_pattern(shape: JsonShape) -> str:
+    ways = ["null", *dict.fromkeys(_SAME_AS[kind] for kind in sorted(shape.kinds) if kind in _SAME_AS)]
+    if shape.has_long_fraction:
+        ways.append(_ANY_FRACTION)
+    if "missing" in shape.kinds:
+        ways.append(_string_pattern(shape.null_words))
+    if "object" in shape.kinds:
+        ways.append(_object_pattern(shape.fields))
+    if shape.items:  # a separator follows each item, or one long number would pass for two short ones
+        item = _value_pattern(shape.items)
+        ways.append(rf"\[\s*(?:(?:{item})(?:\s*,\s*(?:{item}))*)?\s*\]")
+    return "|".join(ways)
+
+
+def _string_pattern(texts: Iterable[str]) -> str:
+    spellings = {json.dumps(text, ensure_ascii=is_escaped) for text in texts for is_escaped in (False, True)}
+    return f"(?:{'|'.join(re.sub(r'[][\\.^$*+?(){}|]', r'\\\g<0>', each) for each in sorted(spellings))})"
+
+
+def _within(shapes: Iterable[JsonShape]) -> Iterator[JsonShape]:
+    for shape in shapes:
+        yield shape
+        yield from _within([*shape.fields.values(), *filter(None, [shape.items])])

@@ -6,14 +6,16 @@ setting that would. In the SQL, columns are called c0, c1, ..., and `at` is alwa
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
-from duckdb import DuckDBPyConnection
+import duckdb
 
 from headwater import config, digests
-from headwater.connectors.files.evidence import CannotAppend, Evidence
+from headwater.connectors.files import declared_values
+from headwater.connectors.files.evidence import OBSTACLE, Evidence, Facts, MustLoadAll, together
 from headwater.connectors.files.value_parsers import (
     CAST,
     EMPTY,
@@ -21,8 +23,6 @@ from headwater.connectors.files.value_parsers import (
     TEXT,
     ValueParser,
     is_among,
-    plain_number,
-    significant_digits,
     value_parsers,
 )
 from headwater.errors import StepError
@@ -33,23 +33,14 @@ _WHOLE, _SHORT = "-?(?:0|[1-9][0-9]{0,13})", "-?(?:0|[1-9][0-9]{0,6})(?:[.][0-9]
 MISFIT = "a value does not fit its column"
 OFF_STYLE = "a fraction is written unlike the others"
 
-_Fits = dict[str, bool]
-"""The parsers that accept all of a column's values, each with whether some value has matched its `witness`.
-
-It is stored as JSON, so a key is the parser's index as text.
-"""
+_FIRST_ROWS = 4096
 
 
-class _Trial(NamedTuple):
-    parser: ValueParser
-    fits: bool  # it accepts every value
-    witnessed: bool  # some value matches its `witness`
+class _Shown(NamedTuple):
+    """What some values of a column have shown, as one bit for each parser. A part's facts have one for each column."""
 
-
-class _ColumnProfile(NamedTuple):
-    has_values: bool
-    has_cells: bool  # also true if all that it holds are words for a missing value, such as NA
-    trials: list[_Trial]
+    ruled_out: int  # it rejects one of them
+    witnessed: int  # one of them matches its `witness`, or it needs none. So this is 0 only if there are no values
 
 
 @dataclass
@@ -58,35 +49,56 @@ class TextColumns:
 
     name: str  # of the first file
     separator: str
-    query: str  # its columns are c0, c1, ...
+    query: str  # its columns are c0, c1, ... and `part`
     labels: list[str]
-    samples: list[list[str]]  # some values of each column
-    # `TypeInference.decide` fills in the rest, with one entry for each column. None means that it has no values.
+    samples_by_part: list[tuple[int, list[list[str]]]]  # for some parts, some values of each column
+    # `TypeInference.decide` fills in the rest. In `fitting`, None stands for a column that has no values.
     fitting: list[list[ValueParser] | None] = field(default_factory=list)  # the parsers that could be chosen
     chosen: list[ValueParser] = field(default_factory=list)
-    seen: list[_Fits | None] = field(default_factory=list)  # includes what the earlier files have shown
+    facts: dict[int, list[list[int]]] = field(default_factory=dict)  # by part
+    is_profiled: bool = False  # the parsers were tried on all rows
+
+    def sample(self, at: int) -> list[str]:
+        return [value for _, columns in self.samples_by_part for value in columns[at]]
 
 
 class Undecided(Exception):
     """The first rows are not enough to decide the types, so the caller must try again with all rows."""
 
 
-def _together(new: _Fits | None, old: _Fits | None) -> _Fits | None:
-    """The parsers that fit both the new values and the old ones. A witness among either is enough."""
-    known = [each for each in (new, old) if each is not None]
-    if not known:
-        return None
-    common = [key for key in sorted(known[0], key=int) if key in known[-1]]
-    return {key: any(each[key] for each in known) for key in common}
+def from_first_rows[T](attempt: Callable[[int | None], T]) -> T:
+    """Infer the types from the first rows and write all, in one pass. If a later row disagrees, infer from all."""
+    try:
+        return attempt(_FIRST_ROWS)
+    except Undecided:
+        pass
+    except duckdb.Error as error:
+        if MISFIT not in str(error):
+            raise
+    return attempt(None)
+
+
+@cache
+def _matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern).fullmatch
 
 
 class TypeInference:
-    """Chooses the parsers, and writes the SQL that applies them. `topic` is its key in the stored evidence."""
+    """Chooses the parsers, and writes the SQL that applies them. `topic` is its key in the evidence."""
 
-    def __init__(self, cursor: DuckDBPyConnection, options: config.ReadOptions, evidence: Evidence, topic: str) -> None:
-        self._cursor, self._options = cursor, options
-        self._evidence, self._topic, self._earlier = evidence, topic, evidence.earlier.get(topic, {})
-        self.parsers = value_parsers(options.decimal, options.date_format)
+    def __init__(
+        self,
+        cursor: duckdb.DuckDBPyConnection,
+        options: config.ReadOptions,
+        evidence: Evidence,
+        topic: str,
+        types: tuple[str, ...] = ("",),
+    ) -> None:
+        """Only parsers whose type begins with one of `types` are tried."""
+        self._cursor, self._options, self._evidence, self._topic = cursor, options, evidence, topic
+        self.parsers = [e for e in value_parsers(options.decimal, options.date_format) if e.type.startswith(types)]
+        self._bit = {each: 1 << at for at, each in enumerate(self.parsers)}
+        self._need_no_witness = self._bits(each for each in self.parsers if not each.witness)
         self._words = {"", *(NULL_WORDS if options.nulls is None else options.nulls)}
 
     def decide(self, groups: Sequence[TextColumns], row_limit: int | None) -> None:
@@ -94,26 +106,36 @@ class TypeInference:
 
         What the first rows settle holds for all rows if every later value fits, and `value` checks that they do.
         """
+        evidence, topic = self._evidence, self._topic
         basis = digests.of_value([self.parsers, [group.separator for group in groups]])[:16]
-        if self._evidence.earlier and (not self._earlier or self._earlier["basis"] != basis):
-            raise CannotAppend("the files differ in their separator, or were read by other rules")
+        if evidence.earlier and evidence.earlier.get(topic, {}).get("basis") != basis:
+            raise MustLoadAll("the files differ in their separator, or were read by other rules")
+        read = set(evidence.part_of.values())
+        kept = [facts for part, facts in enumerate(evidence.parts) if part not in read] if evidence.earlier else []
         for group in groups:
-            self._profile(group, row_limit)
+            group.facts, group.is_profiled = {}, row_limit is None
+            self._gather(group, row_limit, self._profile(group, row_limit), kept)
         for group in groups:
             self._settle_numbers(group, row_limit)
         types = [self._common_type([group.fitting[at] for group in groups]) for at in range(len(groups[0].labels))]
         for group in groups:
             group.chosen = [self._choose(group, at, kind, row_limit) for at, kind in enumerate(types)]
         if len(groups) == 1:
-            self._record(groups[0], basis)
+            self._record(groups[0], basis, row_limit)
+        else:
+            evidence.chosen[OBSTACLE] = "the files have differed in their separator"
 
-    def _record(self, group: TextColumns, basis: str) -> None:
-        """Add the choices to the evidence, unless they would change the type of rows that were loaded before."""
+    def _record(self, group: TextColumns, basis: str, row_limit: int | None) -> None:
+        """Add to the evidence, unless the choices would change the rows that were left out."""
         chosen = [f"{each.type} ({each.name})" for each in group.chosen]
-        for at, before in enumerate(self._earlier.get("chosen", ())):
-            if before != chosen[at] and self._earlier["seen"][at] is not None:
-                raise CannotAppend(f"the column `{group.labels[at]}` was {before} and is now {chosen[at]}")
-        self._evidence.found[self._topic] = {"basis": basis, "seen": group.seen, "chosen": chosen}
+        for at, before in enumerate(self._evidence.earlier.get(self._topic, {}).get("parsers", ())):
+            if before not in (chosen[at], f"{EMPTY.type} ({EMPTY.name})"):
+                if row_limit:
+                    raise Undecided
+                raise MustLoadAll(f"the column `{group.labels[at]}` was {before} and may now be {chosen[at]}")
+        self._evidence.chosen[self._topic] = {"basis": basis, "parsers": chosen}
+        for part, facts in group.facts.items():
+            self._evidence.parts[part][self._topic] = facts
 
     def _rows(self, group: TextColumns, row_limit: int | None) -> str:
         return f"({group.query} LIMIT {row_limit})" if row_limit else f"({group.query})"
@@ -136,30 +158,33 @@ class TypeInference:
         query = f"FROM ({values}) WHERE CASE WHEN v IS NULL THEN false ELSE NOT ({fits}) END LIMIT 1"
         return next((value for (value,) in self._cursor.execute(query).fetchall()), None)
 
-    def _possible(self, cells: Sequence[str]) -> list[ValueParser]:
-        values = set(self.values_among(cells))
-        return [each for each in self.parsers if all(map(re.compile(each.pattern).fullmatch, values))]
+    def _bits(self, parsers: Iterable[ValueParser]) -> int:
+        return sum(self._bit[each] for each in parsers)
 
-    def by_column(
-        self, group: TextColumns, row_limit: int | None, kinds: dict[int, int], query: str
-    ) -> dict[int, list[Any]]:
-        """Run a query that selects `place` first, and return the rest of each row by that.
+    def _among(self, bits: int) -> list[ValueParser]:
+        return [each for each in self.parsers if bits & self._bit[each]]
 
-        The query reads the table `cells`, which has a row for each cell of the columns in `kinds`: the column's
-        position as `place`, the number that `kinds` gives it as `kind`, the raw text as `c` and the value as `v`.
-        The columns are stacked like this because DuckDB's time grows with the square of the aggregates in a query.
+    def on_cells(self, group: TextColumns, row_limit: int | None, kinds: dict[int, int], query: str) -> list[Any]:
+        """Run a query on the table `cells`, which has a row for each cell of the columns in `kinds`.
+
+        That has the column's position as `place`, the number that `kinds` gives it as `kind`, the row's `part`, the
+        raw text as `c` and the value as `v`. The columns are stacked like this because DuckDB's time grows with the
+        square of the aggregates in a query.
         """
         if not kinds:
-            return {}
+            return []
         texts = ", ".join(f"c{at}" for at in kinds)
-        long = f"unnest({list(kinds)}) AS place, unnest({list(kinds.values())}) AS kind, unnest([{texts}]) AS c"
+        long = f"unnest({list(kinds)}) AS place, unnest({list(kinds.values())}) AS kind, unnest([{texts}]) AS c, part"
         cells = f"SELECT *, {self._present('c')} AS v FROM (SELECT {long} FROM {self._rows(group, row_limit)})"
-        return {at: rest for at, *rest in self._cursor.execute(f"WITH cells AS ({cells}) {query}").fetchall()}
+        return self._cursor.execute(f"WITH cells AS ({cells}) {query}").fetchall()
 
     def _tried(
         self, group: TextColumns, row_limit: int | None, possible: list[list[ValueParser]]
-    ) -> dict[int, _ColumnProfile]:
-        """Try each column's `possible` parsers on its rows, in one query. Columns with the same list share a `kind`."""
+    ) -> Iterator[tuple[int, int, str, _Shown]]:
+        """Try each column's `possible` parsers on its rows, in one query. Columns with the same list share a `kind`.
+
+        For each column and each part that has values in it, this gives one of those, and what they all have shown.
+        """
         kinds = list(dict.fromkeys(map(tuple, filter(None, possible))))
 
         def where_any(*wanted: ValueParser) -> str:
@@ -180,45 +205,61 @@ class TypeInference:
                 fit = f"CASE WHEN {'short' if is_short else 'whole'} THEN true ELSE {fit} END"
             only = f"CASE WHEN {where_any(each)} AND v IS NOT NULL THEN"
             tests.append(f", bool_and({only} {fit} END), bool_or({only} {witness} END)")
-        query = f"SELECT place, count(v), count(c){''.join(tests)} FROM (SELECT *, {', '.join(flags)} FROM cells)"
+        rows = f"(SELECT *, {', '.join(flags)} FROM cells)"
+        query = f"SELECT place, part, min(v){''.join(tests)} FROM {rows} GROUP BY place, part HAVING count(v) > 0"
         columns = {at: kinds.index(tuple(found)) for at, found in enumerate(possible) if found}
-        answers = self.by_column(group, row_limit, columns, f"{query} GROUP BY place")
-        found = {}
-        for at, (values, cells, *results) in answers.items():  # two results for each parser
-            trials = map(_Trial, tried, results[::2], results[1::2], strict=False)
-            own = [trial for trial in trials if trial.parser in possible[at]]
-            found[at] = _ColumnProfile(has_values=values > 0, has_cells=cells > 0, trials=own)
-        return found
+        for at, part, value, *results in self.on_cells(group, row_limit, columns, query):  # two for each parser
+            misfits = (
+                each for each, fits in zip(tried, results[::2], strict=True) if each in possible[at] and not fits
+            )
+            witnessed = (each for each, is_witnessed in zip(tried, results[1::2], strict=True) if is_witnessed)
+            yield at, part, value, _Shown(self._bits(misfits), self._bits(witnessed))
 
-    def _profile(self, group: TextColumns, row_limit: int | None) -> None:
-        """Set the group's `fitting` and `seen`."""
-        possible = [self._possible(values) for values in group.samples]
-        profiles: dict[int, _ColumnProfile] = {}
+    def _profile(self, group: TextColumns, row_limit: int | None) -> set[int]:
+        """Add to the facts of the group's parts. Returns the columns that have cells, if only words such as NA."""
+        every = (1 << len(self.parsers)) - 1
+        ruled_out, with_cells = [0] * len(group.labels), set[int]()
+
+        def note(part: int, at: int, shown: _Shown) -> None:
+            facts = group.facts.setdefault(part, [[0, 0] for _ in group.labels])[at]
+            facts[:] = facts[0] | shown.ruled_out, facts[1] | shown.witnessed
+
+        def note_values(part: int, at: int, cells: Sequence[str]) -> int:
+            if not (values := set(self.values_among(cells))):
+                return 0
+            misfits = self._bits(each for each in self.parsers if not all(map(_matcher(each.pattern), values)))
+            note(part, at, _Shown(misfits, self._need_no_witness))
+            return misfits
+
+        for part, columns in group.samples_by_part:
+            for at, cells in enumerate(columns):
+                ruled_out[at] |= note_values(part, at, cells)
         # A sample with no values rules out no parser. For such a column, fetch any one value to go by.
-        blank = {at: 0 for at, found in enumerate(possible) if len(found) == len(self.parsers)}
-        found = self.by_column(group, row_limit, blank, "SELECT place, min(v), count(c) FROM cells GROUP BY place")
-        for at in blank:
-            value, cells = found.get(at, (None, 0))
-            if value is None:
-                possible[at] = []
-                profiles[at] = _ColumnProfile(has_values=False, has_cells=cells > 0, trials=[])
-            else:
-                possible[at] = self._possible([value])
-        profiles |= self._tried(group, row_limit, possible)
+        blank = {at: 0 for at, bits in enumerate(ruled_out) if not bits}
+        query = "SELECT place, part, min(v) FROM cells WHERE c IS NOT NULL GROUP BY ALL"
+        for at, part, value in self.on_cells(group, row_limit, blank, query):
+            with_cells.add(at)
+            ruled_out[at] |= note_values(part, at, [] if value is None else [value])
+        possible = [self._among(every & ~bits) if bits else [] for bits in ruled_out]
+        for at, part, value, shown in self._tried(group, row_limit, possible):
+            note_values(part, at, [value])
+            note(part, at, shown)
+        return with_cells
 
-        group.fitting, group.seen = [], []
-        for at, candidates in enumerate(possible):
-            # A column was not tried if it has no rows, or if its sample left no candidate and so it is text.
-            profile = profiles.get(at) or _ColumnProfile(has_values=not candidates, has_cells=False, trials=[])
-            fits = [trial for trial in profile.trials if trial.fits]
-            is_proven = any(trial.witnessed for trial in fits)
-            if row_limit and profile.has_cells and not is_proven and (fits or not profile.has_values):
+    def _gather(self, group: TextColumns, row_limit: int | None, with_cells: set[int], kept: list[Facts]) -> None:
+        """Set the group's `fitting`, from its own facts and from those of the parts that were left out."""
+        facts = together([*kept, *({self._topic: each} for each in group.facts.values())])
+        before = self._evidence.earlier_facts.get(self._topic)
+        every = (1 << len(self.parsers)) - 1
+        group.fitting = []
+        for at, (ruled_out, witnessed) in enumerate(facts.get(self._topic) or [[0, 0]] * len(group.labels)):
+            fits, has_values = every & ~ruled_out, bool(witnessed)
+            if row_limit and not fits & witnessed and (fits if has_values else at in with_cells):
                 raise Undecided
-            new = {str(self.parsers.index(trial.parser)): bool(trial.witnessed) for trial in fits}
-            old = self._earlier["seen"][at] if self._earlier else None
-            both = _together(new if profile.has_values else None, old)
-            group.seen.append(both)
-            group.fitting.append(None if both is None else [self.parsers[int(key)] for key in both if both[key]])
+            # What only a lost file had ruled out was not tried on the others, which may hold its witness.
+            if before and before[at][0] & fits & ~witnessed:
+                raise MustLoadAll(f"the column `{group.labels[at]}` may have another type now")
+            group.fitting.append(self._among(fits & witnessed) if has_values else None)
 
     def _settle_numbers(self, group: TextColumns, row_limit: int | None) -> None:
         """Decide between decimal point and decimal comma. `1.234` fits both, so the file's other columns decide."""
@@ -302,8 +343,8 @@ class TypeInference:
         """Several parsers fit the column. That is harmless only if they agree on every value."""
         if row_limit:
             raise Undecided
-        if self._earlier:  # the values on which they differ may be in an earlier file
-            raise CannotAppend(f"the column `{group.labels[at]}` can be read in two ways")
+        if self._evidence.earlier:  # the values on which they differ may be in a file that was left out
+            raise MustLoadAll(f"the column `{group.labels[at]}` can be read in two ways")
         values = [each.value("v") for each in options]
         differ = " OR ".join(f"{values[0]} <> {other}" for other in values[1:])
         rows = f"(SELECT {self._present(f'c{at}')} AS v FROM {self._rows(group, None)})"
@@ -324,7 +365,7 @@ class TypeInference:
         if parser.name == EMPTY.name and parser.type == "VARCHAR":
             return f"CASE WHEN {self._is_missing(f'c{at}')} THEN {self.text(at)} ELSE error('{MISFIT}') END"
         quick, cast = "", cast or f"TRY_CAST({cell} AS {parser.type})"
-        if parser.quick:
+        if parser.quick and not self._has_null_values:
             quick = f"WHEN {parser.quick.replace(CAST, cast).replace('@', cell)} THEN {cast}"
         if parser.off_style:
             quick += f" WHEN {parser.off_style.replace('@', f'trim({cell})')} THEN error('{OFF_STYLE}')"
@@ -338,43 +379,25 @@ class TypeInference:
             return f"c{at}"
         return f"CASE WHEN {is_among(f'c{at}', self._options.nulls)} THEN NULL ELSE c{at} END"
 
-    def declared(self, group: TextColumns, at: int, kind: str) -> str:
+    def declared(self, group: TextColumns, at: int, kind: str, cast: str | None = None) -> str:
         """SQL for a column whose type the settings fix. Leading zeros may go, but no value is rounded or cut."""
         if kind == "VARCHAR":
             return self.text(at)
-        parser, text, label = group.chosen[at], f"trim(c{at})", group.labels[at]
-        numeric = re.search("INT|DECIMAL|DOUBLE|FLOAT", kind) and "INTERVAL" not in kind
-        if numeric:
-            mark = parser.convention or self._options.decimal
-            source = plain_number(mark).replace("@", text) if mark in (".", ",") else text
-            wide = "DOUBLE"
-        else:
-            source = parser.value(text) if parser.type.startswith(("DATE", "TIME")) else text
-            wide = "TIMESTAMP" if kind == "DATE" else kind
-        cast = f"TRY_CAST({source} AS {kind})"
-        exact = f"{cast} IS NOT NULL"
-        if wide != kind and kind != "FLOAT":
-            exact += f" AND {cast}::VARCHAR::{wide} = TRY_CAST({source} AS {wide})"
-        exact += f" AND ({_keeps_number(source, cast, kind) if numeric else _keeps_time(text, kind, parser)})"
-        message = f"{literal(f'{MISFIT}: column `{label}` holds `')} || {text} || {literal(f'`, which is no {kind}')}"
-        return f"CASE WHEN {self._is_missing(f'c{at}')} THEN NULL WHEN {exact} THEN {cast} ELSE error({message}) END"
+        parser, cell = group.chosen[at], f"c{at}"
+        text = f"trim({cell})"
+        value, exact = declared_values.converted(text, kind, parser, self._options.decimal)
+        if not group.is_profiled and parser is not TEXT:  # a value that the parser rejects would lead to another one
+            exact = "false" if parser.name == EMPTY.name else f"{parser.fits(text)} AND {exact}"
+        quick, cast = "", cast or f"TRY_CAST({cell} AS {kind})"
+        if (test := declared_values.quick_test(kind, parser)) and not self._has_null_values:
+            quick = f"WHEN {test.replace(CAST, cast).replace('@', cell)} THEN {cast}"
+        holds = literal(f"{MISFIT}: column `{group.labels[at]}` holds `")
+        message = f"{holds} || {text} || {literal(f'`, which is no {kind}')}"
+        return (
+            f"CASE {quick} WHEN {self._is_missing(cell)} THEN NULL WHEN {exact} THEN {value} ELSE error({message}) END"
+        )
 
-
-def _keeps_number(text: str, cast: str, kind: str) -> str:
-    """SQL for: the cast has all the digits. To ask for a float is to ask for rounding, but not to zero or infinity."""
-    digits = significant_digits(text)
-    if kind in ("DOUBLE", "FLOAT"):
-        return f"CASE WHEN isfinite({cast}) AND {cast} <> 0 THEN true ELSE {digits} = '' END"
-    is_short = f"length({text}) < 16 AND {cast} <> 0"
-    return f"CASE WHEN {is_short} THEN true ELSE {digits} = {significant_digits(f'{cast}::VARCHAR')} END"
-
-
-def _keeps_time(text: str, kind: str, parser: ValueParser) -> str:
-    """SQL for: a cast loses nothing. DuckDB would cut nanoseconds, and drop the offset of a text that it reads."""
-    if not re.fullmatch(r"(DATE|TIME|INTERVAL)[A-Z_ ]*", kind):
-        return "true"
-    places = {"DATE": 0, "TIMESTAMP_S": 0, "TIMESTAMP_MS": 3}.get(kind, 9 if "_NS" in kind else 6)
-    lost = rf":\d\d[.]\d{{{places}}}\d*[1-9]"
-    if "TIME ZONE" not in kind and "TIME ZONE" not in parser.type:
-        lost += r"|:\d\d([.]\d+)? ?([-+][0:]*[1-9]|[A-Za-z]+/)"
-    return f"NOT regexp_matches({text}, '{lost}')"
+    @property
+    def _has_null_values(self) -> bool:
+        """Whether a word for a missing value, such as -999, could pass a quick test."""
+        return any(word in ("true", "false") or re.search("[0-9]", word) for word in self._words)

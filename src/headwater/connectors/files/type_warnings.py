@@ -42,7 +42,7 @@ def explain(inference: TypeInference, groups: Sequence[TextColumns], columns: Se
     suspects = {}
     for at in columns:
         if groups[0].chosen[at] is TEXT:
-            sample = [value for group in groups for value in group.samples[at]]
+            sample = [value for group in groups for value in group.sample(at)]
             if usual := _usual_parsers(inference, sample):
                 suspects[at] = usual
     warnings = []

@@ -1,15 +1,16 @@
 """From a file on disk to its content, unpacked, if that is data at all."""
 
 import gzip
+import itertools
 import json
 import os
 import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from compression import zstd
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
 from headwater.errors import StepError
 from headwater.formats import FORMATS, LFS_HINT, is_lfs_pointer, split_extension
@@ -44,11 +45,21 @@ class Unpacked(NamedTuple):
     path: str
     format: str
     number: int | None = None  # its place among the files, where each row must say which file it is from
+    part: int = 0  # as in `Evidence`
+
+
+class _InPart(Protocol):
+    @property
+    def part(self) -> int: ...
 
 
 def described(names: Sequence[str]) -> str:
     """Several files, where a message is about all of them."""
     return names[0] if len(names) == 1 else f"{names[0]} and {counted(len(names) - 1, 'more file')}"
+
+
+def by_part[T: _InPart](files: Iterable[T]) -> dict[int, list[T]]:
+    return {part: list(run) for part, run in itertools.groupby(files, lambda file: file.part)}
 
 
 def unpack(name: str, path: str, aside: Aside) -> Unpacked:

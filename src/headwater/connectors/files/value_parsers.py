@@ -17,7 +17,7 @@ class ValueParser(NamedTuple):
     """One way to write a type's values. In its SQL, `@` stands for the value without the spaces around it.
 
     A digest of these fields is stored with each source's version. After any change to them, the next load of a source
-    reads all its files again instead of appending.
+    reads all its files again.
     """
 
     name: str

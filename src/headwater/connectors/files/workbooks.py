@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from headwater.config import ReadOptions
+from headwater.connectors.files.evidence import Evidence
 from headwater.connectors.files.sheet_xml import Sheet, amend, refuse_error
 from headwater.connectors.files.unpacking import Aside, Unpacked
 from headwater.connectors.files.value_parsers import NULL_WORDS
@@ -27,15 +28,17 @@ class SheetsAsCsv(NamedTuple):
     names: list[str]  # of the sheets, each once
 
 
-def as_delimited(files: Sequence[Unpacked], options: ReadOptions, aside: Aside) -> SheetsAsCsv:
+def as_delimited(files: Sequence[Unpacked], options: ReadOptions, aside: Aside, evidence: Evidence) -> SheetsAsCsv:
     """Write one sheet of each workbook as a CSV file in scratch space."""
     calamine = require("python_calamine", "headwater[excel]")
     sheets = [_sheet(calamine, file, options) for file in files]
     # Numeric cells get the same decimal mark as the numbers that the sheet stores as text. With two marks in one
     # file, 1.234 could be read as a thousand.
-    columns = (column for sheet in sheets for column in zip(*sheet.rows, strict=True))
     words = {"", *NULL_WORDS, *(options.nulls or ())}
-    decimal = options.decimal or ("," if any(_has_decimal_commas(column, words) for column in columns) else ".")
+    for file, sheet in zip(files, sheets, strict=True):
+        if any(_has_decimal_commas(column, words) for column in zip(*sheet.rows, strict=True)):
+            evidence.parts[file.part]["decimal commas"] = True
+    decimal = options.decimal or ("," if evidence.facts("decimal commas") else ".")
     copies = []
     for file, sheet in zip(files, sheets, strict=True):
         with open(path := aside(""), "w", encoding="utf-8", newline="") as copy:

@@ -140,7 +140,7 @@ class Steps:
 
     def _result_of(self, request: StepRequest, context: StepContext) -> StepResult:
         work = request.work
-        if work.drivers is None and not (work.only_verifies or (work.verify and work.new_files)):
+        if work.drivers is None and not (work.only_verifies or (work.verify and work.new_files is not None)):
             return self._runner(request, context)
         run = increments.verify if work.drivers is None else increments.run_on_new_rows
         return run(self._runner, request, context)

@@ -3,29 +3,37 @@
 import os
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from headwater.columns import Column
 from headwater.config import SourceSettings
-from headwater.connectors.files import CannotAppend, Evidence, Loaded, load
-from headwater.connectors.files.evidence import UnevenDecimals
+from headwater.connectors.files import Evidence, Loaded, MustLoadAll, load
+from headwater.connectors.files.decimal_codes import require_no_codes
+from headwater.connectors.files.evidence import OBSTACLE, together
 from headwater.errors import StepError
-from headwater.records import record
+from headwater.plan.source_files import keys_of
 from headwater.run.engines.duckdb.engine import Session
-from headwater.run.runners import append, folders
+from headwater.run.engines.duckdb.namespace import Written
+from headwater.run.runners import folders, source_parts
 from headwater.run.runners.context import StepContext
 from headwater.run.runners.protocol import StepRequest, StepResult
-from headwater.store import StoredFile, Version
+from headwater.run.runners.source_parts import Assembler, Part, Place, SourceState
+from headwater.store import Content, StoredFile, Version, parquet
 from headwater.store.states import SavedState
 from headwater.store.versions import table_of
 from headwater.wording import counted
 
 _MOST_WARNINGS = 20  # that a version keeps, as each new file may bring its own
 
+type _Runs = list[tuple[range, Place | None]]
+"""The files of each part, and where its rows are stored unless they are to be loaded."""
 
-@record()
-class SourceState:
-    evidence: dict[str, Any]  # on which the columns' types were chosen, so that new files can be loaded alone
+
+class _Table(NamedTuple):
+    places: list[Place]
+    columns: list[Column]
+    chosen: dict[str, Any]
+    notes: dict[str, Any]
 
 
 def run(options: SourceSettings, request: StepRequest, context: StepContext) -> StepResult:
@@ -43,65 +51,130 @@ class _Loader:
         self._options, self._request, self._context, self._session = options, request, context, session
         ((self._pattern, self._files),) = request.work.matches.items()
 
+        self._names = list(self._files)
+        self._keys = keys_of(request.work.recipe["files"], self._pattern)
+        self._present = request.present.get(request.target)
+
     def run(self) -> StepResult:
-        present = self._request.present.get(self._request.target)
-        obstacle = None  # why the new files could not be added to the present rows
-        if present and self._request.work.new_files:
-            try:
-                return self._grown(present, {})
-            except CannotAppend as why:
-                obstacle = why
-        evidence = Evidence()
-        loaded = self._load(self._files, present.columns if present else None, evidence)
-        if present and isinstance(obstacle, UnevenDecimals):
-            try:  # all values have now been compared, and if none merge the earlier rows stand
-                return self._grown(present, evidence.found)
-            except CannotAppend as why:
-                obstacle = why
-        self._context.attempt.warn(loaded.warnings)
-        table = table_of(self._request.target, loaded.columns, self._stored(self._files, loaded))
-        files = append.compacted(self._context, self._session, table, table.files)
-        table = replace(table, files=files, read_notes=loaded.notes, state=SavedState.of(SourceState(evidence.found)))
-        return StepResult(
-            [table], f"loaded all {counted(len(self._files), 'file')}, as {obstacle}" if obstacle else None
-        )
+        present = self._present
+        if self._pattern in self._files:  # it is no glob, so there is nothing to keep or to remember
+            loaded = self._load(self._files, Evidence())
+            content = table_of(self._request.target, loaded.columns, self._stored(self._files, loaded))
+            return StepResult([replace(content, read_notes=loaded.notes)])
+        if not present or self._request.work.new_files is None:
+            return StepResult([self._content(self._loaded(self._runs([]), Evidence()), [])])
 
-    def _grown(self, present: Version, of_all: dict[str, Any]) -> StepResult:
-        """`present` with the rows of the new files at its end. `of_all` is as in `Evidence`."""
-        names = set(self._request.work.new_files or ())
-        new = {name: path for name, path in self._files.items() if name in names}
-        if not (state := present.state.read(SourceState)) or not state.evidence:
-            raise CannotAppend("the earlier files gave nothing to go by")
-        evidence = Evidence(state.evidence, of_all=of_all)
+        state = present.state.read(SourceState)
+        blocks = state and source_parts.blocks_in(present, state, keys_of(present.recipe["files"], self._pattern))
+        known = source_parts.places_in(blocks or [])
+        runs = self._runs(known)
         try:
-            loaded = self._load(new, present.columns, evidence)
-        except StepError as error:  # the other files may settle it; if not, the full load says so
-            raise CannotAppend("the new ones cannot be read alone") from error
-        self._context.attempt.warn(loaded.warnings)
-        added = self._stored(new, loaded) if any(loaded.rows) else []
-        table = replace(
-            append.extend(self._context, self._session, present, added),
-            read_notes=_notes(dict(present.read_notes or {}), loaded.notes),
-            state=SavedState.of(SourceState(evidence.found)),
-        )
-        how = f"loaded {counted(len(new), 'new file')}"
-        return StepResult(
-            [table], f"{how}, after searching all files for codes such as 1.10 beside 1.1" if of_all else how
-        )
+            if not state or not state.chosen or not known:
+                raise MustLoadAll("the present version does not say which rows came from which file")
+            table, count = self._changed(present, state, known, runs)
+            how = f"loaded {count:,} of {counted(len(self._files), 'file')}"
+        except MustLoadAll as obstacle:
+            table = self._loaded([(files, None) for files, _ in runs], Evidence())
+            if table.columns == present.columns:
+                table = table._replace(places=[self._older(*each) for each in zip(table.places, runs, strict=True)])
+            how = f"loaded all {counted(len(self._files), 'file')}, as {obstacle}"
+        return StepResult([self._content(table, known)], how)
 
-    def _load(self, files: dict[str, str], present: list[Column] | None, evidence: Evidence) -> Loaded:
-        return load(
+    def _runs(self, known: list[Place]) -> _Runs:
+        runs = list(source_parts.matched(self._keys, known))
+        new = (files.start for files, place in runs if not place)
+        return source_parts.batched(runs, {at: os.path.getsize(self._files[self._names[at]]) for at in new})
+
+    def _changed(self, present: Version, state: SourceState, known: list[Place], runs: _Runs) -> tuple[_Table, int]:
+        """The table, from the known parts and the files that they lack, and how many files were read."""
+        kept = [place for _, place in runs if place]
+        if obstacle := state.chosen.get(OBSTACLE):
+            raise MustLoadAll(obstacle)
+        if not kept:
+            raise MustLoadAll("they were stored together with one that has changed")
+        if len({id(place) for place in kept}) < len(known):
+            require_no_codes(state.chosen)
+        facts, old_notes = together(place.part.facts for place in known), self._notes_that_stand(present)
+        to_read = list(runs)
+        if len(kept) == len(runs):
+            if together(place.part.facts for place in kept) == facts:
+                return _Table(kept, present.columns, state.chosen, old_notes), 0
+            # The types were taken from the first rows, so the file that now has those may well confirm them.
+            first = next((at for at, place in enumerate(kept) if place.part.rows), 0)
+            to_read[first] = runs[first][0], None
+        try:
+            table = self._loaded(to_read, Evidence(earlier=state.chosen, earlier_facts=facts))
+        except StepError as error:  # the other files may settle it; if not, the full load says so
+            raise MustLoadAll("the new ones cannot be read alone") from error
+        places = [self._older(*each) for each in zip(table.places, runs, strict=True)]
+        count = sum(len(files) for files, place in to_read if not place)
+        return table._replace(places=places, notes=_notes(old_notes, table.notes)), count
+
+    def _loaded(self, runs: _Runs, evidence: Evidence) -> _Table:
+        """Loads each part that is not stored."""
+        evidence.parts = [place.part.facts if place else {} for _, place in runs] or [{}]
+        evidence.part_of = {
+            self._names[at]: part for part, (files, place) in enumerate(runs) if not place for at in files
+        }
+        paths = {name: self._files[name] for name in evidence.part_of}
+        loaded = self._load(paths, evidence)
+        stored = dict(zip(loaded.parts, self._stored(paths, loaded), strict=True))
+        places = []
+        for number, (files, place) in enumerate(runs):
+            file = stored.get(number)
+            part = Part(self._keys[files.start : files.stop], evidence.parts[number], file["rows"] if file else 0)
+            places.append(place or Place(source_parts.block_of([part], file), 0, part))
+        return _Table(places, loaded.columns, evidence.chosen, loaded.notes)
+
+    def _older(self, new: Place, run: tuple[range, Place | None]) -> Place:
+        """A part that was read again keeps its stored rows if they are the same, as its bytes need not be."""
+        if not (old := run[1]) or old is new or old.part.rows != new.part.rows:
+            return new
+        assert self._present
+        has_same_bytes = source_parts.row_ids([old]) == source_parts.row_ids([new])
+        if has_same_bytes or source_parts.have_same_rows(self._session, old, new, self._present.columns):
+            return old._replace(part=new.part)
+        return new
+
+    def _content(self, table: _Table, known: list[Place]) -> Content:
+        target, present = self._request.target, self._present
+        blocks = Assembler(self._context, self._session, table_of(target, table.columns, [])).blocks(table.places)
+        content = table_of(target, table.columns, [block.file for block in blocks if block.file])
+        if not content.files:
+            content = self._context.keep(target, self._session.write(parquet.select([], table.columns)))
+        if present and known and table.columns == present.columns:
+            before, now = source_parts.row_ids(known), source_parts.row_ids(table.places)
+            if now[: len(before)] == before:
+                content = replace(
+                    content, parent=present.id, digest=present.digest if now == before else content.digest
+                )
+        state = SavedState.of(source_parts.state_of(blocks, table.chosen))
+        return replace(content, read_notes=table.notes, state=state)
+
+    def _load(self, files: dict[str, str], evidence: Evidence) -> Loaded:
+        present = self._present
+        loaded = load(
             self._session.cursor,
             files,
             self._options,
             self._session.engine.aside,
-            self._session.write,
-            present,
+            self._write,
+            present.columns if present else None,
             evidence,
             pattern=self._pattern,
             decode="everything" if present else "a sample",  # only a present version can be lost to a damaged page
             default_encoding=self._context.settings.encoding,
         )
+        self._context.attempt.warn(loaded.warnings)
+        return loaded
+
+    def _write(self, query: str) -> Written:
+        """In a session of its own, as several parts are written at once."""
+        with (
+            self._context.engines.duckdb().session() as session,
+            self._context.attempt.interruptible(session.interrupt),
+        ):
+            return session.write(query)
 
     def _stored(self, files: dict[str, str], loaded: Loaded) -> list[StoredFile]:
         digest_of = {path: self._request.work.recipe["files"][name] for name, path in files.items()}
@@ -113,6 +186,15 @@ class _Loader:
                 file = self._context.store.files.take(path)
             stored.append(file | {"rows": rows})
         return stored
+
+    def _notes_that_stand(self, present: Version) -> dict[str, Any]:
+        """A warning begins with a file's name, and goes when that file goes or changes."""
+        notes, now = dict(present.read_notes or {}), self._request.work.recipe["files"]
+        gone = [name for name, digest in present.recipe["files"].items() if now.get(name) != digest]
+        starts = tuple(f"{name}{follows}" for name in gone for follows in (":", " and "))
+        if warnings := [each for each in notes.pop("warnings", ()) if not each.startswith(starts)]:
+            notes["warnings"] = warnings
+        return notes
 
 
 def _notes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
