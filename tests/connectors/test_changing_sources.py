@@ -14,7 +14,7 @@ from test_growing_sources import put, start, table, version
 from headwater.run.runners import source_parts
 from headwater.store import pieces
 
-SEEDS = int(os.environ.get("TORTURE", "0")) or 3
+SEEDS = 60 if os.environ.get("TORTURE") else 3
 
 
 def reason(ws, **options):
@@ -94,9 +94,9 @@ def test_what_only_a_lost_file_had_shown_goes_with_it(tmp_path, kind, usual, odd
 
 def outcome(ws):
     """How it was built, and the table or else the error."""
-    (build,) = ws.project.build().builds or [None]
+    (build,) = ws.project.build(check=False).builds or [None]
     if build and build.error:
-        return "failed", build.error.message if hasattr(build.error, "message") else build.error
+        return "failed", build.error
     return build.reason if build else "", table(ws)
 
 
@@ -149,12 +149,13 @@ def test_a_warning_goes_with_its_file(tmp_path):
     assert "warnings" not in version(ws).read_notes
 
 
+@pytest.mark.slow
 def test_the_record_of_a_version_does_not_grow_with_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "MOST_SMALL_FILES", 8)
     ws = start(tmp_path, {})
     for number in range(90):
         put(ws, f"{number:03}.csv", f"a\n{number}\n" if number % 3 == 0 else f"a{' ' * number}\n")
-        assert number < 2 or reason(ws) == f"loaded 1 of {number + 1} files" if number != 1 else ws.build()
+        assert reason(ws) == (f"loaded 1 of {number + 1} files" if number else "never built")
     with closing(sqlite3.connect(ws.root / ".headwater/catalog.db")) as catalog:
         sizes = [size for (size,) in catalog.execute("SELECT length(body) FROM versions ORDER BY id")]
     assert max(sizes[60:]) < 1.3 * max(sizes[:40])
@@ -192,6 +193,7 @@ def random_file(random, kind):
     return "".join(",".join(line) + "\n" for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 def test_random_changes_give_the_table_of_a_load_from_nothing(tmp_path, monkeypatch, kind, seed):
