@@ -124,6 +124,7 @@ def test_a_file_within_a_joined_one_is_replaced_alone(tmp_path):
     ws.build()
     before = ids(ws)
     assert len(before) == 40 > 10 > len(version(ws).files)
+    assert ws.project.store.files.listing().keys() == {file["name"] for file in version(ws).files}
     put(ws, "11.csv", "a\n-1\n")
     assert reason(ws) == "loaded 1 of 40 files"
     assert [at for at, id in enumerate(ids(ws)) if id != before[at]] == [11]

@@ -93,7 +93,9 @@ def test_a_new_file_gives_the_table_of_a_fresh_load(tmp_path, kind, old, new, ap
     put(ws, f"2.{kind}", new)
     (build,) = ws.project.build().builds
     assert build.reason.startswith("loaded all 2 files, as ") != appends
-    assert (version(ws).parent == before.id) == (version(ws).columns == before.columns and ws.rows("t")[: len(rows)] == rows)
+    assert (version(ws).parent == before.id) == (
+        version(ws).columns == before.columns and ws.rows("t")[: len(rows)] == rows
+    )
     assert ws.build() == set()
     fresh = start(tmp_path / "fresh", {f"1.{kind}": old, f"2.{kind}": new}, settings)
     fresh.build()

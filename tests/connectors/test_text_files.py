@@ -623,3 +623,31 @@ def test_ordinary_text_is_no_cause_for_a_warning(read):
     assert read.warnings == []
     read({"a.csv": f"card\n{10**24}\n{10**24 + 1}\n"})
     assert read.warnings == []
+
+
+def test_a_null_word_that_is_a_number_is_missing(load):
+    assert load({"t.csv": "a,b\n1,2.5\n-999,-999\n"}, nulls=["-999"]) == {"a": [1, None], "b": [2.5, None]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "usual", "late", "expected"),
+    [
+        ("INTEGER", "7", "1,200", "1200"),
+        ("INTEGER", "7", "007", "7"),
+        ("INTEGER", "7", "1.6", None),
+        ("TINYINT", "7", "300", None),
+        ("DECIMAL(9,2)", "7.25", "1.005", None),
+        ("DECIMAL(4,2)", "7.25", "100.25", None),
+        ("DECIMAL(9,2)", "7", "1.5", "1.50"),
+        ("DOUBLE", "7.25", "1e400", None),
+        ("DATE", "", "25/02/2024", "2024-02-25"),
+        ("DATE", "2024-01-02", "2024-01-02 03:04:05", None),
+    ],
+)
+def test_a_declared_type_holds_a_late_value_exactly_or_refuses_it(load, kind, usual, late, expected):
+    files = {"t.csv": "t,a\n" + f"some longer text here,{usual}\n" * 8000 + f'x,"{late}"\ny,{usual}\n'}
+    if expected:
+        assert str(load(files, types={"a": kind})["a"][-2]) == expected
+    else:
+        with pytest.raises(StepError, match="which is no"):
+            load(files, types={"a": kind})

@@ -1,6 +1,7 @@
 """CSV, TSV and the like: find each file's layout, infer the columns' types, and write one typed table."""
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ from headwater.names import fold
 from headwater.sql_text import identifier
 
 _SAMPLE_ROWS = 200
+_SHORT_BYTES = 1_000_000
+_PART = "__part_number"
 
 
 def read[T](
@@ -72,7 +75,7 @@ class _DelimitedTable:
     ) -> None:
         self._inference, self._layouts = TypeInference(cursor, options, evidence, "cells"), layouts
         self.column_notes: dict[str, str] = {}  # once written: how each column was parsed, for the user
-        self._evidence = evidence
+        self._cursor, self._evidence = cursor, evidence
         self._is_numbered = layouts[0].number is not None
         for part, own in by_part(layouts).items():
             evidence.parts[part]["headers"] = [list(names) for names in dict.fromkeys(each.names for each in own)]
@@ -160,25 +163,35 @@ class _DelimitedTable:
         self._codes = DecimalCodes(self._inference, self._groups, self._undeclared, self._evidence)
         self._codes.assume_styles()
         try:
-            return write(self._queries())
+            return self._write(write)
         except duckdb.InvalidInputException as error:
             if OFF_STYLE not in str(error):
                 raise
         self._codes.examine_all_values()
-        return write(self._queries())
+        return self._write(write)
 
-    def _queries(self) -> dict[int, str]:
-        """One for each part. Each file gets the parsers of its group, but the rows stay in the order of the files."""
-        selects = {group.separator: self._select(group) for group in self._groups}
+    def _write[T](self, write: Callable[[dict[int, str]], T]) -> T:
+        """A short file takes longer to plan a query for than to read, so the short ones are read in one."""
+        parts = by_part(self._layouts)
+        short = [part for part, own in parts.items() if sum(os.path.getsize(each.path) for each in own) < _SHORT_BYTES]
+        if len(short) < 3:
+            return write({part: self._query(own) for part, own in parts.items()})
+        table = f"memory.main.__rows_{os.urandom(8).hex()}"  # unlike a temporary one, other cursors can read it
+        rows = self._query([layout for part in short for layout in parts.pop(part)], with_part=True)
+        self._cursor.execute(f"CREATE TABLE {table} AS {rows}")
+        try:
+            queries = {part: f"SELECT * EXCLUDE ({_PART}) FROM {table} WHERE {_PART} = {part}" for part in short}
+            return write(dict(sorted((queries | {part: self._query(own) for part, own in parts.items()}).items())))
+        finally:
+            self._cursor.execute(f"DROP TABLE {table}")
 
-        def query(layouts: list[Layout]) -> str:
-            runs = itertools.groupby(layouts, lambda layout: layout.separator)
-            return " UNION ALL ".join(selects[mark](self._rows(list(run))) for mark, run in runs)
+    def _query(self, layouts: list[Layout], with_part: bool = False) -> str:
+        """Each file gets the parsers of its group, but the rows stay in the order of the files."""
+        groups = {group.separator: group for group in self._groups}
+        runs = itertools.groupby(layouts, lambda layout: layout.separator)
+        return " UNION ALL ".join(self._select(groups[mark], list(run), with_part) for mark, run in runs)
 
-        return {part: query(layouts) for part, layouts in by_part(self._layouts).items()}
-
-    def _select(self, group: TextColumns) -> Callable[[str], str]:
-        """From the text of some of the group's files to their typed rows."""
+    def _select(self, group: TextColumns, layouts: list[Layout], with_part: bool) -> str:
         items, casts, unnamed = [], ["*"], []
         self.column_notes = {}
         for at, (key, label) in enumerate(self._labels.items()):
@@ -200,5 +213,7 @@ class _DelimitedTable:
                 self.column_notes[label] = "set by `types`" if kind else parser.name
         if self._is_numbered:
             items.append(FILE_NUMBER)
-        where = f" WHERE {' AND '.join(unnamed)}" if unnamed else ""
-        return lambda rows: f"SELECT {', '.join(items)} FROM (SELECT {', '.join(casts)} {rows}){where}"
+        if with_part:
+            items.append(f"texts.part AS {_PART}")
+        rows = f"FROM (SELECT {', '.join(casts)} {self._rows(layouts)}) AS texts"
+        return f"SELECT {', '.join(items)} {rows}" + (f" WHERE {' AND '.join(unnamed)}" if unnamed else "")

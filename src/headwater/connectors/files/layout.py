@@ -67,7 +67,11 @@ def _open(path: str) -> IO[str]:
 
 def filled(row: list[str]) -> int:
     """How many of its cells are not blank."""
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
+
+
+def _not_blank(rows: Iterable[list[str]]) -> list[list[str]]:
+    return [row for row in rows if row and (row[0].strip() or filled(row))]
 
 
 def _head(name: str, path: str) -> tuple[str, bool]:
@@ -107,7 +111,7 @@ def find_layout(file: Unpacked, options: ReadOptions, aside: Aside) -> Layout | 
     if header_row and len(header := rows[header_row - 1]) > 1 and all(cell.startswith(" ") for cell in header[1:]):
         padded = True
         rows = list(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True))
-    sample = [row for row in rows[header_row : None if is_small else -1] if filled(row)]
+    sample = _not_blank(rows[header_row : None if is_small else -1])
     if header_row:
         names = distinct([cell.strip() for cell in rows[header_row - 1]])
     else:
@@ -129,7 +133,7 @@ def find_layout(file: Unpacked, options: ReadOptions, aside: Aside) -> Layout | 
 
 def _width(rows: list[list[str]]) -> int:
     """The most common number of fields in a row."""
-    counts = Counter(len(row) for row in rows if filled(row))
+    counts = Counter(map(len, _not_blank(rows)))
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
@@ -148,13 +152,13 @@ def _find_separator(name: str, head: str, options: ReadOptions) -> str:
     for separator in _SEPARATORS:
         if separator in head:
             reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
-            rows = [row for row in itertools.islice(reader, 300) if filled(row)][(options.header_row or 1) - 1 :]
+            rows = _not_blank(itertools.islice(reader, 300))[(options.header_row or 1) - 1 :]
             wide = [row for row in rows if len(row) > 1]
             width = _width(wide)
             even = [row for row in wide if len(row) == width]
             # Under a header of one field, `12,5` is a number and not a second column.
             if even and (even[0] is rows[0] or _is_header_like(even[0], rows[0], separator)):
-                stray_quotes = sum('"' in cell for row in even for cell in row)
+                stray_quotes = sum('"' in cell for row in even for cell in row) if '"' in head else 0
                 scores[separator] = _SeparatorScore(len(even), even[0] is rows[0], -stray_quotes, width)
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     if len(ranked) > 1 and scores[ranked[0]] == scores[ranked[1]] and "\t" not in ranked[:2]:
@@ -190,7 +194,8 @@ def _find_header(name: str, rows: list[list[str]]) -> int:
     """Titles and blank rows are passed over. So are narrow notes, if a blank row parts them from the table."""
     width = _width(rows)
     used = max(filled(row) for row in rows[: _PREAMBLE * 2])
-    numbered = [NumberedRow(number, row) for number, row in enumerate(rows, 1) if filled(row)][:_PREAMBLE]
+    not_blank = (NumberedRow(number, row) for number, row in enumerate(rows, 1) if filled(row))
+    numbered = list(itertools.islice(not_blank, _PREAMBLE))
     titles = itertools.takewhile(lambda row: filled(row.cells) == 1 and (row.cells[0].strip() or used > 2), numbered)
     skipped = len(list(titles)) if used > 1 and width > 1 else 0
     number, header = numbered[min(skipped, len(numbered) - 1)]
@@ -213,9 +218,11 @@ _HEADER_HINT = "set the source's `header_row`: the header's row, or 0 if there i
 def _refuse_data_as_header(name: str, number: int, header: list[str], below: list[list[str]]) -> None:
     """A number or date in the header, above a column of them, may be the first row of a file without a header."""
     values = [at for at, cell in enumerate(header) if VALUE.fullmatch(cell.strip())]
+    if not values:
+        return
     columns = [[row[at].strip() for row in below if at < len(row) and row[at].strip()] for at in range(len(header))]
     numeric = [at for at, column in enumerate(columns) if column and all(map(VALUE.fullmatch, column))]
-    if not values or any(at not in values and header[at].strip() for at in numeric):
+    if any(at not in values and header[at].strip() for at in numeric):
         return
     # Years, months and dates are common as column names, unless the values below them look just the same.
     periods = all(re.fullmatch(r"(1[89]|2[01])\d\d(-\d\d)?", header[at].strip()) for at in values)

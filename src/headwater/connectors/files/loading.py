@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,7 +27,8 @@ Write = Callable[[str], tuple[str, list[Column], int]]
 """Writes a query's rows as Parquet in scratch space, and returns the path, the columns and the row count."""
 
 
-_WRITERS = min(os.process_cpu_count() or 1, 4)  # one file's rows seldom keep all cores busy
+WriteAll = Callable[[list[str]], Sequence[tuple[str, list[Column], int]]]
+"""The same for several queries, which have the same columns."""
 
 
 class Loaded(NamedTuple):
@@ -56,14 +56,15 @@ def load(
     pattern: str | None = None,
     decode: parquet.Decode = "everything",
     default_encoding: str | None = None,
+    write_all: WriteAll | None = None,
 ) -> Loaded:
     """Load `files`, which maps each file's name in the project to its path, as one table.
 
     `present` has the columns of the dataset's current version, if there is one.
 
-    `evidence` may cut the files into parts. Each that has rows then gets one path, and `write` is called on several
-    threads. If `evidence` stands in for other parts, the rows get the types that a load of all files would give them.
-    Where such a load might change the rows of those parts, this raises `MustLoadAll`.
+    `evidence` may cut the files into parts. Each that has rows then gets one path, by `write_all` if that is given.
+    If `evidence` stands in for other parts, the rows get the types that a load of all files would give them. Where
+    such a load might change the rows of those parts, this raises `MustLoadAll`.
 
     `pattern` is the glob that matched the names. Hive partition folders (key=value) below its fixed part are columns.
     `decode` says how much of a Parquet file to decode in search of damage. A query about to read it all needs none.
@@ -78,7 +79,7 @@ def load(
         cursor=cursor,
         options=options,
         aside=aside,
-        write=partial(_write_parts, write),
+        write=partial(_write_parts, write, write_all),
         evidence=evidence,
         decode=decode,
         default_encoding=default_encoding,
@@ -109,7 +110,7 @@ def _empty_table(write: Write, present: list[Column] | None, options: ReadOption
     """It keeps the columns that the dataset had, so that the queries which read it still run."""
     columns = present or [Column(name, kind) for name, kind in options.types.items()] or [Column("empty", "VARCHAR")]
     blanks = (f"NULL::{column.type} AS {identifier(column.name)}" for column in columns)
-    return _write_parts(write, {0: f"SELECT {', '.join(blanks)} LIMIT 0"})
+    return _write_parts(write, None, {0: f"SELECT {', '.join(blanks)} LIMIT 0"})
 
 
 def _require_same_columns(columns: list[Column], earlier: list[Column]) -> None:
@@ -132,12 +133,9 @@ def _format_of(files: Sequence[Unpacked], evidence: Evidence) -> str:
     return kind
 
 
-def _write_parts(write: Write, queries: dict[int, str]) -> Loaded:
-    if len(queries) > 1:
-        with ThreadPoolExecutor(_WRITERS) as pool:  # an error cancels the writes that have not begun
-            written = list(pool.map(write, queries.values()))
-    else:
-        written = [write(query) for query in queries.values()]
+def _write_parts(write: Write, write_all: WriteAll | None, queries: dict[int, str]) -> Loaded:
+    each = list(queries.values())
+    written = write_all(each) if write_all and len(each) > 1 else list(map(write, each))
     paths, rows = [path for path, _, _ in written], [count for _, _, count in written]
     return Loaded(paths=paths, rows=rows, parts=list(queries), columns=written[0][1], notes={})
 

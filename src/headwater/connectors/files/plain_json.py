@@ -19,6 +19,7 @@ from headwater.names import fold
 from headwater.sql_text import file_list, literal
 
 _FIRST_ROWS = 50
+_MOST_ROWS = 200_000  # with more unusual ones, Python may as well read all
 _LONGEST_PATTERN = 200_000  # characters; RE2 refuses one that is several times as long
 
 # The numbers that a double might not hold. A match within a string only costs time.
@@ -68,21 +69,25 @@ class PlainJson:
     def survey(self, survey: JsonSurvey, records_in: Callable[[str], Iterable[dict[str, Any]]]) -> None:
         """Show it every row that could tell it something, in order."""
         objects = f"read_json_objects({self._files})"
-        where, limit = "true", _FIRST_ROWS
+        usual, shown = None, 0
         try:
-            while True:
-                texts = self._cursor.execute(f"SELECT json FROM {objects} WHERE {where} LIMIT {limit}").fetchall()
+            self._cursor.execute(f"SELECT json FROM {objects} LIMIT {_FIRST_ROWS}")
+            while texts := self._cursor.fetchmany(wanted := max(shown, _FIRST_ROWS)):
                 for (text,) in texts:
                     for record in records_in(text):
                         survey.add(record)
                 if survey.has_two_spellings or not all(shape.plain_type() for shape in survey.shapes.values()):
                     raise NotPlain
-                if len(texts) < limit:
+                if len(texts) < wanted:
                     break
-                if len(usual := _object_pattern(survey.shapes)) > _LONGEST_PATTERN or limit > 100_000:
+                shown, pattern = shown + wanted, _object_pattern(survey.shapes)
+                if len(pattern) > _LONGEST_PATTERN or shown > _MOST_ROWS:
                     raise NotPlain
-                where, limit = f"NOT regexp_full_match(json, {literal(usual)})", limit * 8
-            if where != "true" and any(leaf.has_long_fraction for leaf in _within(survey.shapes.values())):
+                if pattern != usual:  # else the search goes on where it is
+                    usual = pattern
+                    is_usual = f"regexp_full_match(json, {literal(usual)})"
+                    self._cursor.execute(f"SELECT json FROM {objects} WHERE NOT {is_usual}")
+            if usual and any(leaf.has_long_fraction for leaf in _within(survey.shapes.values())):
                 self._require_doubles(objects)
         except duckdb.InvalidInputException, duckdb.ConversionException, duckdb.BinderException:
             raise NotPlain from None

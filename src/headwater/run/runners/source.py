@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from headwater.columns import Column
@@ -13,11 +14,12 @@ from headwater.connectors.files.evidence import OBSTACLE, together
 from headwater.errors import StepError
 from headwater.plan.source_files import keys_of
 from headwater.run.engines.duckdb.engine import Session
-from headwater.run.engines.duckdb.namespace import Written
 from headwater.run.runners import folders, source_parts
 from headwater.run.runners.context import StepContext
+from headwater.run.runners.parallel_writes import write_all
 from headwater.run.runners.protocol import StepRequest, StepResult
-from headwater.run.runners.source_parts import Assembler, Part, Place, SourceState
+from headwater.run.runners.source_parts import Part, Place, SourceState
+from headwater.run.runners.source_storage import SourceStorage
 from headwater.store import Content, StoredFile, Version, parquet
 from headwater.store.states import SavedState
 from headwater.store.versions import table_of
@@ -51,6 +53,7 @@ class _Loader:
         self._options, self._request, self._context, self._session = options, request, context, session
         ((self._pattern, self._files),) = request.work.matches.items()
 
+        self._storage = SourceStorage(context, session)
         self._names = list(self._files)
         self._keys = keys_of(request.work.recipe["files"], self._pattern)
         self._present = request.present.get(request.target)
@@ -59,7 +62,8 @@ class _Loader:
         present = self._present
         if self._pattern in self._files:  # it is no glob, so there is nothing to keep or to remember
             loaded = self._load(self._files, Evidence())
-            content = table_of(self._request.target, loaded.columns, self._stored(self._files, loaded))
+            content = table_of(self._request.target, loaded.columns, self._entries(self._files, loaded))
+            self._storage.store(content.files)
             return StepResult([replace(content, read_notes=loaded.notes)])
         if not present or self._request.work.new_files is None:
             return StepResult([self._content(self._loaded(self._runs([]), Evidence()), [])])
@@ -118,7 +122,7 @@ class _Loader:
         }
         paths = {name: self._files[name] for name in evidence.part_of}
         loaded = self._load(paths, evidence)
-        stored = dict(zip(loaded.parts, self._stored(paths, loaded), strict=True))
+        stored = dict(zip(loaded.parts, self._entries(paths, loaded), strict=True))
         places = []
         for number, (files, place) in enumerate(runs):
             file = stored.get(number)
@@ -128,18 +132,16 @@ class _Loader:
 
     def _older(self, new: Place, run: tuple[range, Place | None]) -> Place:
         """A part that was read again keeps its stored rows if they are the same, as its bytes need not be."""
-        if not (old := run[1]) or old is new or old.part.rows != new.part.rows:
-            return new
         assert self._present
-        has_same_bytes = source_parts.row_ids([old]) == source_parts.row_ids([new])
-        if has_same_bytes or source_parts.have_same_rows(self._session, old, new, self._present.columns):
+        if (old := run[1]) and old is not new and self._storage.have_same_rows(old, new, self._present.columns):
             return old._replace(part=new.part)
         return new
 
     def _content(self, table: _Table, known: list[Place]) -> Content:
         target, present = self._request.target, self._present
-        blocks = Assembler(self._context, self._session, table_of(target, table.columns, [])).blocks(table.places)
+        blocks = self._storage.blocks(table.places, table.columns)
         content = table_of(target, table.columns, [block.file for block in blocks if block.file])
+        self._storage.store(content.files)
         if not content.files:
             content = self._context.keep(target, self._session.write(parquet.select([], table.columns)))
         if present and known and table.columns == present.columns:
@@ -158,34 +160,21 @@ class _Loader:
             files,
             self._options,
             self._session.engine.aside,
-            self._write,
+            self._session.write,
             present.columns if present else None,
             evidence,
             pattern=self._pattern,
             decode="everything" if present else "a sample",  # only a present version can be lost to a damaged page
             default_encoding=self._context.settings.encoding,
+            write_all=partial(write_all, self._context, self._session),
         )
         self._context.attempt.warn(loaded.warnings)
         return loaded
 
-    def _write(self, query: str) -> Written:
-        """In a session of its own, as several parts are written at once."""
-        with (
-            self._context.engines.duckdb().session() as session,
-            self._context.attempt.interruptible(session.interrupt),
-        ):
-            return session.write(query)
-
-    def _stored(self, files: dict[str, str], loaded: Loaded) -> list[StoredFile]:
+    def _entries(self, files: dict[str, str], loaded: Loaded) -> list[StoredFile]:
         digest_of = {path: self._request.work.recipe["files"][name] for name, path in files.items()}
-        stored: list[StoredFile] = []
-        for path, rows in zip(loaded.paths, loaded.rows, strict=True):
-            if path in digest_of:  # the user's own Parquet file: a copy of it is the version
-                file = self._context.copy_in(path, digest_of[path], ".parquet")
-            else:
-                file = self._context.store.files.take(path)
-            stored.append(file | {"rows": rows})
-        return stored
+        written = zip(loaded.paths, loaded.rows, strict=True)
+        return [self._storage.entry(path, rows, digest_of.get(path)) for path, rows in written]
 
     def _notes_that_stand(self, present: Version) -> dict[str, Any]:
         """A warning begins with a file's name, and goes when that file goes or changes."""

@@ -10,19 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from headwater import digests
-from headwater.columns import Column
 from headwater.connectors.files.evidence import Facts, together
 from headwater.plan.source_files import FileKey
 from headwater.records import record
-from headwater.run.engines.duckdb.engine import Session
-from headwater.run.runners import append
-from headwater.run.runners.context import StepContext
-from headwater.store import Content, StoredFile, Version, pieces
+from headwater.store import StoredFile, Version, pieces
 from headwater.store.pieces import Piece
 
 MOST_PARTS = 128  # of small files in one load. Each part costs a query, and a line in the record of every later version
 SMALL_BYTES = 1_000_000
-_EQUAL_IS_SAME = ("BIGINT", "INTEGER", "BOOLEAN", "DATE", "TIMESTAMP", "VARCHAR")
 
 
 @record()
@@ -138,30 +133,13 @@ def batched(runs: list[tuple[range, Place | None]], sizes: Mapping[int, int]) ->
 def row_ids(places: Sequence[Place]) -> list[str]:
     """Equal lists mean equal rows."""
     ids = []
-    for run in _runs(places):
+    for run in runs_in_one_block(places):
         by_part = run[0].block.pieces_by_part()
         ids += [piece.id for place in run for piece in by_part[place.at]]
     return ids
 
 
-def have_same_rows(session: Session, first: Place, second: Place, columns: list[Column]) -> bool:
-    """For two parts of one length. As text, 0.0 and -0.0 differ, and so do a month and 30 days."""
-    names = [f"c{at}" for at in range(len(columns))]
-    one, other = (
-        f"(FROM ({session.select_pieces(place.block.pieces_by_part()[place.at], columns)}) AS rows({', '.join(names)}))"
-        for place in (first, second)
-    )
-    differ = " OR ".join(
-        f"one.{name} IS DISTINCT FROM other.{name}"
-        if column.type in _EQUAL_IS_SAME
-        else f"one.{name}::VARCHAR IS DISTINCT FROM other.{name}::VARCHAR"
-        for name, column in zip(names, columns, strict=True)
-    )
-    query = f"SELECT 1 FROM {one} AS one POSITIONAL JOIN {other} AS other WHERE {differ} LIMIT 1"
-    return not session.cursor.execute(query).fetchall()
-
-
-def _runs(places: Sequence[Place]) -> Iterator[list[Place]]:
+def runs_in_one_block(places: Sequence[Place]) -> Iterator[list[Place]]:
     """Neighbours that are neighbours in one block too."""
     run: list[Place] = []
     for place in places:
@@ -173,46 +151,6 @@ def _runs(places: Sequence[Place]) -> Iterator[list[Place]]:
         yield run
 
 
-class Assembler(NamedTuple):
-    """Makes the blocks of a new version, which has the columns of `like`."""
-
-    context: StepContext
-    session: Session
-    like: Content
-
-    def blocks(self, places: Sequence[Place]) -> list[Block]:
-        blocks = [self._block(run) for run in _runs(places)]
-        groups = pieces.groups_to_join([block.rows for block in blocks])
-        return [self._joined(blocks[group.start : group.stop]) for group in groups]
-
-    def _block(self, run: list[Place]) -> Block:
-        """What is left of a joined file is written again, and its members keep their ids."""
-        block, parts = run[0].block, [place.part for place in run]
-        by_part = block.pieces_by_part()
-        if not (members := [piece for place in run for piece in by_part[place.at]]):
-            return Block(parts, None)
-        if sum(piece.rows for piece in members) == block.rows:
-            return block_of(parts, block.file)
-        written = self.session.write(self.session.select_pieces(members, self.like.columns))
-        (file,) = self.context.keep(self.like.dataset, written).files
-        spans = [piece.span for piece in members]
-        return block_of(parts, file | ({"members": spans} if len(spans) > 1 else {"pieces": spans}))
-
-    def _joined(self, blocks: list[Block]) -> Block:
-        if len(blocks) == 1:
-            return blocks[0]
-        files = [block.file for block in blocks if block.file]
-        if len(files) > 1:
-            parts = [_as_one(block.parts) for block in blocks]
-        else:
-            parts = [part for block in blocks for part in block.parts]
-        fewer: list[Part] = []
-        for has_rows, run in itertools.groupby(parts, lambda part: bool(part.rows)):
-            alike = list(run)
-            fewer += alike if has_rows else [_as_one(alike)]
-        return block_of(fewer, append.joined(self.context, self.session, self.like, files) if files else None)
-
-
-def _as_one(parts: list[Part]) -> Part:
+def as_one(parts: list[Part]) -> Part:
     keys = [key for part in parts for key in part.keys]
     return Part(keys, together(part.facts for part in parts), sum(part.rows for part in parts))
