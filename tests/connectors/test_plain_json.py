@@ -4,6 +4,7 @@ import os
 from random import Random
 
 import pytest
+from loader import Loader
 
 from headwater.config import ReadOptions, Settings
 from headwater.connectors.files import Evidence, MustLoadAll, json_files, load
@@ -103,3 +104,26 @@ def test_both_ways_agree(ws, tmp_path, monkeypatch):
 def test_an_array_that_was_cut_off_is_refused(ws, end):
     ws.write("sources/t.json", "[" + ",".join(['{"a": 1}'] * 9) + end)
     assert "not valid JSON" in ws.failure()
+
+
+@pytest.mark.parametrize(
+    ("late", "last"),
+    [
+        ('{"n": 1.5}', {"n": 1.5}),
+        ('{"n": 1, "new": true}', {"new": True}),
+        ('{"d": "2023-02-29"}', {"d": "2023-02-29"}),
+        ('{"l": [12345678901234567890]}', {"l": ["12345678901234567890"]}),
+        ('{"f": 0.12345678901234567891}', {"f": "0.12345678901234567891"}),
+        ('{"n": 1, "n": 1}', {"n": 1}),
+        ('{"n": 1, "n": 2}', "two values"),
+        ('{"n": 1,, "f": 2}', "not valid JSON"),
+    ],
+)
+def test_one_odd_row_among_many_is_noticed(tmp_path, late, last):
+    read = Loader(tmp_path)
+    files = {"t.jsonl": '{"n": 1, "d": "2024-01-02", "l": [1, 2], "f": 0.30000000000000004}\n' * 6000 + late}
+    if isinstance(last, str):
+        with pytest.raises(StepError, match=last):
+            read(files)
+    else:
+        assert {key: values[-1] for key, values in read(files).items() if key in last} == last

@@ -625,8 +625,8 @@ def test_ordinary_text_is_no_cause_for_a_warning(read):
     assert read.warnings == []
 
 
-def test_a_null_word_that_is_a_number_is_missing(load):
-    assert load({"t.csv": "a,b\n1,2.5\n-999,-999\n"}, nulls=["-999"]) == {"a": [1, None], "b": [2.5, None]}
+def test_a_null_word_that_is_a_number_is_missing(read):
+    assert read({"t.csv": "a,b\n1,2.5\n-999,-999\n"}, nulls=["-999"]) == {"a": [1, None], "b": [2.5, None]}
 
 
 @pytest.mark.parametrize(
@@ -644,10 +644,10 @@ def test_a_null_word_that_is_a_number_is_missing(load):
         ("DATE", "2024-01-02", "2024-01-02 03:04:05", None),
     ],
 )
-def test_a_declared_type_holds_a_late_value_exactly_or_refuses_it(load, kind, usual, late, expected):
+def test_a_declared_type_holds_a_late_value_exactly_or_refuses_it(read, kind, usual, late, expected):
     files = {"t.csv": "t,a\n" + f"some longer text here,{usual}\n" * 8000 + f'x,"{late}"\ny,{usual}\n'}
     if expected:
-        assert str(load(files, types={"a": kind})["a"][-2]) == expected
+        assert str(read(files, types={"a": kind})["a"][-2]) == expected
     else:
         with pytest.raises(StepError, match="which is no"):
-            load(files, types={"a": kind})
+            read(files, types={"a": kind})

@@ -86,6 +86,8 @@ def _read_by_duckdb[T](
     queries = {part: reader.select(items, plain) for part, reader in readers.items()}
     try:
         return write(queries)
+    except duckdb.BinderException:
+        raise NotPlain from None
     except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
         if "JSON" not in str(error):  # as it is where an object has a key twice
             raise
