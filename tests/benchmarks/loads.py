@@ -33,6 +33,7 @@ class Job(NamedTuple):
     files: dict[str, str]  # the query that makes each
     is_glob: bool = False  # else each file is a source
     has_types: bool = False
+    duckdb_guesses: bool = True  # else it is told all about the files, and checks only that each value casts
 
 
 def numbered(name, counts):
@@ -42,12 +43,14 @@ def numbered(name, counts):
     }
 
 
+PROJECT = numbered("project/t{:02}.csv.gz", PROJECT_ROWS)
 JOBS = {
     "long.csv": Job({"long.csv": ROWS.format(10_000_000)}),
     "wide.csv": Job({"wide.csv": f"SELECT {WIDE} FROM range(20000) AS rows(i)"}),
     "long.jsonl": Job({"long.jsonl": ROWS.format(2_000_000)}),
-    "31 .csv.gz with types": Job(numbered("project/t{:02}.csv.gz", PROJECT_ROWS), has_types=True),
-    "the same as a glob": Job(numbered("project/t{:02}.csv.gz", PROJECT_ROWS), is_glob=True, has_types=True),
+    "31 .csv.gz with types": Job(PROJECT, has_types=True),
+    "the same, against auto_detect = false": Job(PROJECT, has_types=True, duckdb_guesses=False),
+    "the 31 as one glob": Job(PROJECT, is_glob=True, has_types=True),
     "a glob of 80 .csv": Job(numbered("months/{:02}.csv", [120_000] * 80), is_glob=True),
     "a glob of 80 short .csv": Job(numbered("days/{:02}.csv", [2000] * 80), is_glob=True),
     "a glob of 80 .jsonl": Job(numbered("events/{:02}.jsonl", [20_000] * 80), is_glob=True),
@@ -81,7 +84,8 @@ def settings_and_script(job, files):
     pairs = ", ".join(f'{column} = "{kind}"' for column, kind in TYPES.items())
     types = f"types = {{ {pairs} }}\n" if job.has_types else ""
     settings = "".join(f'[sources.t{number}]\npath = "{path}"\n{types}' for number, path in enumerate(paths))
-    scans = [f"read_csv('{path}', types = {TYPES})" if job.has_types else f"'{path}'" for path in paths]
+    told = f"types = {TYPES}" if job.duckdb_guesses else f"auto_detect = false, header = true, columns = {TYPES}"
+    scans = [f"read_csv('{path}', {told})" if job.has_types else f"'{path}'" for path in paths]
     return settings, ";".join(f"COPY (FROM {scan}) TO 'bare{number}.parquet'" for number, scan in enumerate(scans))
 
 

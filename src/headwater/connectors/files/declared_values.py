@@ -25,6 +25,11 @@ def converted(text: str, kind: str, parser: ValueParser, decimal: str | None) ->
     return cast, f"{exact} AND ({_keeps_number(source, cast, kind) if numeric else _keeps_time(text, kind, parser)})"
 
 
+def is_usual(kind: str, parser: ValueParser) -> bool:
+    """Whether the parser is the one for the way in which DuckDB writes that type."""
+    return quick_test(kind, parser) is not None and (parser.type == "BIGINT") == bool(_WHOLE.fullmatch(kind))
+
+
 def quick_test(kind: str, parser: ValueParser) -> str | None:
     """As a parser's `quick`. It passes only values that the parser accepts, and for which a plain cast is exact."""
     if kind == parser.type:

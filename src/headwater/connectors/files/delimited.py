@@ -109,6 +109,7 @@ class _DelimitedTable:
             query=self._rows(layouts),
             labels=list(self._labels.values()),
             samples_by_part=[(layout.part, self._sample(layout)) for layout in firsts],
+            declared={at: self._types[key] for at, key in enumerate(self._labels) if key in self._types},
         )
 
     def _sample(self, layout: Layout) -> list[list[str]]:
@@ -152,7 +153,7 @@ class _DelimitedTable:
         attempt = partial(self._infer_and_write, write)
         is_small = len(self._layouts) == 1 and self._layouts[0].is_small
         try:
-            return attempt(None) if is_small else from_first_rows(attempt)
+            return attempt(None) if is_small and self._undeclared else from_first_rows(attempt)
         except duckdb.Error as error:
             if MISFIT not in str(error):
                 raise

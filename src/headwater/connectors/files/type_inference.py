@@ -6,7 +6,7 @@ setting that would. In the SQL, columns are called c0, c1, ..., and `at` is alwa
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -52,6 +52,7 @@ class TextColumns:
     query: str  # its columns are c0, c1, ... and `part`
     labels: list[str]
     samples_by_part: list[tuple[int, list[list[str]]]]  # for some parts, some values of each column
+    declared: dict[int, str] = field(default_factory=dict)  # the types that the settings give, by position
     # `TypeInference.decide` fills in the rest. In `fitting`, None stands for a column that has no values.
     fitting: list[list[ValueParser] | None] = field(default_factory=list)  # the parsers that could be chosen
     chosen: list[ValueParser] = field(default_factory=list)
@@ -76,6 +77,10 @@ def from_first_rows[T](attempt: Callable[[int | None], T]) -> T:
         if MISFIT not in str(error):
             raise
     return attempt(None)
+
+
+def _is_witnessed(parser: ValueParser, values: Collection[str]) -> bool:
+    return any(map(re.compile(parser.witness or "").search, values))
 
 
 @cache
@@ -228,7 +233,8 @@ class TypeInference:
             if not (values := set(self.values_among(cells))):
                 return 0
             misfits = self._bits(each for each in self.parsers if not all(map(_matcher(each.pattern), values)))
-            note(part, at, _Shown(misfits, self._need_no_witness))
+            witnessed = (each for each in self._among(every & ~misfits) if _is_witnessed(each, values))
+            note(part, at, _Shown(misfits, self._need_no_witness | self._bits(witnessed)))
             return misfits
 
         for part, columns in group.samples_by_part:
@@ -241,6 +247,12 @@ class TypeInference:
             with_cells.add(at)
             ruled_out[at] |= note_values(part, at, [] if value is None else [value])
         possible = [self._among(every & ~bits) if bits else [] for bits in ruled_out]
+        if row_limit:  # where the sample is written just as its declared type is, the write alone can check the rest
+            for at, kind in group.declared.items():
+                values = self.values_among(group.sample(at))
+                first = next((each for each in possible[at] if _is_witnessed(each, values)), None)
+                if first and declared_values.is_usual(kind, first):
+                    possible[at] = []
         for at, part, value, shown in self._tried(group, row_limit, possible):
             note_values(part, at, [value])
             note(part, at, shown)
