@@ -4,9 +4,11 @@ import os
 from random import Random
 
 import pytest
+from loader import Loader
 
 from headwater.config import ReadOptions, Settings
-from headwater.connectors.files import CannotAppend, Evidence, json_files, load
+from headwater.connectors.files import Evidence, MustLoadAll, json_files, load
+from headwater.connectors.files.evidence import together
 from headwater.connectors.files.plain_json import NotPlain
 from headwater.errors import StepError
 from headwater.run.engines.duckdb.engine import Engine
@@ -42,9 +44,9 @@ KEYS = ["a", "b c", "filename", "d'\"", "json"]
 
 
 def lines(random, columns):
-    for number in range(40):
+    for number in range(80):
         pairs = [(key, values[0]) for key, values in columns.items()]
-        if number > 20 and random.random() < 0.08:
+        if number > 55 and random.random() < 0.08:
             at = random.randrange(len(pairs))
             key = pairs[at][0]
             odd = [(key, random.choice(["null", *columns[key]]))]
@@ -64,8 +66,9 @@ def outcomes(session, files, options):
     try:
         yield (first := read(files[:1], None, evidence := Evidence()))
         try:
-            yield read(files[1:], first[0], Evidence(evidence.found))
-        except CannotAppend:
+            parts = [*evidence.parts, {}]
+            yield read(files[1:], first[0], Evidence(parts, {files[1].name: 1}, evidence.chosen, together(parts)))
+        except MustLoadAll:
             yield read(files)
     except StepError as error:
         yield str(error)
@@ -101,3 +104,26 @@ def test_both_ways_agree(ws, tmp_path, monkeypatch):
 def test_an_array_that_was_cut_off_is_refused(ws, end):
     ws.write("sources/t.json", "[" + ",".join(['{"a": 1}'] * 9) + end)
     assert "not valid JSON" in ws.failure()
+
+
+@pytest.mark.parametrize(
+    ("late", "last"),
+    [
+        ('{"n": 1.5}', {"n": 1.5}),
+        ('{"n": 1, "new": true}', {"new": True}),
+        ('{"d": "2023-02-29"}', {"d": "2023-02-29"}),
+        ('{"l": [12345678901234567890]}', {"l": ["12345678901234567890"]}),
+        ('{"f": 0.12345678901234567891}', {"f": "0.12345678901234567891"}),
+        ('{"n": 1, "n": 1}', {"n": 1}),
+        ('{"n": 1, "n": 2}', "two values"),
+        ('{"n": 1,, "f": 2}', "not valid JSON"),
+    ],
+)
+def test_one_odd_row_among_many_is_noticed(tmp_path, late, last):
+    read = Loader(tmp_path)
+    files = {"t.jsonl": '{"n": 1, "d": "2024-01-02", "l": [1, 2], "f": 0.30000000000000004}\n' * 6000 + late}
+    if isinstance(last, str):
+        with pytest.raises(StepError, match=last):
+            read(files)
+    else:
+        assert {key: values[-1] for key, values in read(files).items() if key in last} == last

@@ -16,7 +16,9 @@ from headwater.columns import Column
 from headwater.sql_text import file_list, identifier, literal
 from headwater.tables import unique_names
 
-_OPTIONS = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 4096, PARQUET_VERSION v2, USE_TMP_FILE false"
+_OPTIONS = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 4096, PARQUET_VERSION v2"
+ONE_FILE = "USE_TMP_FILE false"
+IN_SMALL_GROUPS = f"{ONE_FILE}, ROW_GROUP_SIZE 8192"  # for when memory is short
 COLUMNS_KEY = "headwater_columns"  # the logical types, in the footer of a file that leaves its version behind
 _AS_TEXT = {"hugeint", "uhugeint", "interval", "time with time zone"}
 _NEEDS_CARE = re.compile(  # DuckDB matches with it too
@@ -58,10 +60,13 @@ def copy_statement(
     path: str,
     columns: Sequence[Column],
     types: Sequence[DuckDBPyType],
-    small_groups: bool = False,
+    layout: str = ONE_FILE,
     notes: Mapping[str, str] | None = None,
 ) -> str:
-    """SQL that writes the rows of `query` and answers their count. The query's lines keep their numbers."""
+    """SQL that writes the rows of `query` and answers their count. The query's lines keep their numbers.
+
+    `layout` has the options of COPY that divide the rows among files and row groups.
+    """
     casts = [
         f"CAST({identifier(column.name)} AS {_stored_type(logical)}) AS {identifier(column.name)}"
         for column, logical in zip(columns, types, strict=True)
@@ -71,7 +76,7 @@ def copy_statement(
         query = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({query}\n)"
     pairs = ", ".join(f"{literal(key)}: {literal(value)}" for key, value in (notes or {}).items())
     footer = f", KV_METADATA {{{pairs}}}" if pairs else ""
-    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{footer}{', ROW_GROUP_SIZE 8192' if small_groups else ''})"
+    return f"COPY ({query}\n) TO {literal(path)} ({_OPTIONS}{footer}, {layout})"
 
 
 def write_if_plain(cursor: DuckDBPyConnection, query: str, path: str) -> tuple[list[Column], int] | None:

@@ -17,6 +17,7 @@ from headwater.store.versions import Content, Span, StoredFile
 PIECE_ROWS = 245_760  # two of DuckDB's row groups; a file of up to twice as many is not cut
 SMALL_ROWS = 100_000  # a file this long costs a reader nothing extra, and is never rewritten to join another
 MOST_SMALL_FILES = 32  # this many neighbours are left alone
+_FAIR_ROWS, _MOST_FAIR_FILES = 20_000, 256  # and so are this many, if that is their average length
 
 
 class Piece(NamedTuple):
@@ -68,10 +69,11 @@ def groups_to_join(sizes: Sequence[int]) -> Iterator[range]:
     """
     for is_small, neighbours in itertools.groupby(range(len(sizes)), lambda at: sizes[at] < SMALL_ROWS):
         run = list(neighbours)
-        if not is_small or len(run) <= MOST_SMALL_FILES:
+        total = sum(sizes[at] for at in run)
+        if not is_small or len(run) <= max(MOST_SMALL_FILES, min(total // _FAIR_ROWS, _MOST_FAIR_FILES)):
             yield from (range(at, at + 1) for at in run)
             continue
-        limit = min(PIECE_ROWS, sum(sizes[at] for at in run) * 4 // MOST_SMALL_FILES)
+        limit = min(PIECE_ROWS, total * 4 // MOST_SMALL_FILES)
         start, rows = run[0], 0
         for at in run:
             if at > start and rows + sizes[at] > limit:

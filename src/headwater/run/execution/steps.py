@@ -145,7 +145,7 @@ class Steps:
 
     def _result_of(self, request: StepRequest, context: StepContext) -> StepResult:
         work = request.work
-        is_compared = work.verify and (work.new_files or request.transform.traits.can_be_partial)
+        is_compared = work.verify and (work.new_files is not None or request.transform.traits.can_be_partial)
         if work.drivers is None and not (work.only_verifies or is_compared):
             return self._runner(request, context)
         run = increments.verify if work.drivers is None else increments.run_on_new_rows

@@ -17,11 +17,10 @@ def write_pieces(session: Session, query: str) -> list[Written]:
 
     def copy(group: int) -> list[Written]:
         group = min(group, pieces.PIECE_ROWS)
-        statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types)
-        # DuckDB takes USE_TMP_FILE only for a single file.
-        start, _, end = statement.rpartition("USE_TMP_FILE false")
         sizes = f"ROW_GROUP_SIZE {group}, ROW_GROUPS_PER_FILE {pieces.PIECE_ROWS // group}"
-        files = session.cursor.execute(f"{start}{sizes}, PRESERVE_ORDER true, RETURN_STATS{end}").fetchall()
+        layout = f"{sizes}, PRESERVE_ORDER true, RETURN_STATS"
+        statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types, layout)
+        files = session.cursor.execute(statement).fetchall()
         files.sort(key=lambda file: (len(file[0]), file[0]))  # data_9 comes before data_10
         return [Written(path, columns, rows) for path, rows, *_ in files]
 

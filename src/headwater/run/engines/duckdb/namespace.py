@@ -107,7 +107,7 @@ class Namespace:
         try:
             counts = self.cursor.execute(copy()).fetchall()
         except duckdb.OutOfMemoryException:  # the row groups being written cannot spill
-            counts = self.cursor.execute(copy(small_groups=True)).fetchall()
+            counts = self.cursor.execute(copy(parquet.IN_SMALL_GROUPS)).fetchall()
         return Written(path, columns, counts[0][0])
 
     def _write_if_plain(self, query: str, path: str) -> Written | None:

@@ -22,10 +22,10 @@ def write_apart(context: StepContext, session: Session, like: Content, query: st
     """The files of the rows with each number in the query's last column, PIECE, which they do not hold."""
     relation = session.relation(query)
     columns = parquet.columns_of(relation)
-    statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types)
-    start, _, end = statement.rpartition("USE_TMP_FILE false")
+    layout = f"PARTITION_BY {PIECE}, RETURN_STATS"
+    statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types, layout)
     session.cursor.execute(f"SET partitioned_write_flush_threshold = {_FLUSH_ROWS}")
-    files = session.cursor.execute(f"{start}PARTITION_BY {PIECE}, RETURN_STATS{end}").fetchall()
+    files = session.cursor.execute(statement).fetchall()
     found = defaultdict(list)
     for path, rows, _, _, _, partition, *_ in files:
         found[int(partition[PIECE])].append(file_of(context, like, Written(path, columns[:-1], rows)))
