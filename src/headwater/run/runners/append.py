@@ -85,9 +85,11 @@ def matching(columns: list[str]) -> str:
     return " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
 
 
-def stored(context: StepContext, session: Session, present: Content, query: str) -> list[StoredFile]:
+def stored(
+    context: StepContext, session: Session, present: Content, query: str, in_order: bool = True
+) -> list[StoredFile]:
     """Store the rows of `query`, which are to join `present`, in files of about one piece each."""
-    return [file for written in write_pieces(session, query) for file in fitted(context, present, written)]
+    return [file for written in write_pieces(session, query, in_order) for file in fitted(context, present, written)]
 
 
 def fitted(context: StepContext, present: Content, written: Written) -> list[StoredFile]:

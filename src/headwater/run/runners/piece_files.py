@@ -10,15 +10,15 @@ _ROW_GROUP = 122_880  # DuckDB's default
 _SMALL_ROW_GROUP = 8192
 
 
-def write_pieces(session: Session, query: str) -> list[Written]:
-    """In the order of the rows. There is at least one, which may be empty."""
+def write_pieces(session: Session, query: str, in_order: bool = True) -> list[Written]:
+    """There is at least one, which may be empty. To keep a join's rows `in_order`, DuckDB runs it on one core."""
     relation = session.relation(query)
     columns = parquet.columns_of(relation)
 
     def copy(group: int) -> list[Written]:
         group = min(group, pieces.PIECE_ROWS)
         sizes = f"ROW_GROUP_SIZE {group}, ROW_GROUPS_PER_FILE {pieces.PIECE_ROWS // group}"
-        layout = f"{sizes}, PRESERVE_ORDER true, RETURN_STATS"
+        layout = f"{sizes}, PRESERVE_ORDER {in_order}, RETURN_STATS"
         statement = parquet.copy_statement(query, session.engine.aside(), columns, relation.types, layout)
         files = session.cursor.execute(statement).fetchall()
         files.sort(key=lambda file: (len(file[0]), file[0]))  # data_9 comes before data_10

@@ -113,7 +113,8 @@ class ByKey:
         query = self._query
         files = self._clustered()
         if files is None:
-            files = append.stored(query.context, query.session, self._like, self._sql(Narrowing(query)))
+            in_order = bool(self._order or self._upsert)
+            files = append.stored(query.context, query.session, self._like, self._sql(Narrowing(query)), in_order)
         return self._table(files)
 
     def _table(self, files: list[StoredFile]) -> Content:
@@ -159,7 +160,7 @@ class ByKey:
         # An aggregate without GROUP BY gives a row even if it is shown none.
         rows = f"FROM ({self._sql(narrowing)}) AS own {keys.matching([f'own.{identifier(name)}' for name in names])}"
         content = append.replace_marked(
-            context, session, present, found, append.stored(context, session, present, rows)
+            context, session, present, found, append.stored(context, session, present, rows, in_order=False)
         )
         if self._order:
             content = self._sorted(content, self._order)
