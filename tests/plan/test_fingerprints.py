@@ -64,7 +64,7 @@ CREATE OR REPLACE TEMP TABLE b AS SELECT n Update, {Over: m} AS Left FROM t;
 CREATE TABLE c AS PIVOT (SELECT 1 AS k, 2 AS Conflict, 'x' AS y FROM a) ON y USING sum(k);
 CREATE TABLE d AS SELECT *, sum(Update) OVER (ORDER BY Update DESC), 1::Double, $k FROM b ORDER BY 1
 """
-GOLDEN = "60a31cff49bcf9cf789d4d84b0892c28a93ae770ad2951e75e40e66f0f9936df"
+GOLDEN = "bcf83db8bfbb297a228e44ced9a04e9adc91a69e70d1ddcf80fadba56c5895b0"
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from headwater.plan.experiments import has_other_variables, overrides_of, relabe
 from headwater.plan.fingerprint import SCHEME, Inputs, Matches, differences, fingerprint, match_files, recipe_of
 from headwater.plan.history import discarded_by, is_history, lost_files, undecided
 from headwater.plan.increments import InFull, added_rows
-from headwater.plan.partial import is_sliced, with_extent
 from headwater.plan.policy import BuildPolicy
 from headwater.plan.reasons import Cause, Reason, Why
 from headwater.plan.snapshot import BranchSnapshot
@@ -26,6 +25,7 @@ from headwater.store import Built, Draft, Recipe, Version
 from headwater.transforms import Transform
 lazy from headwater.plan import destinations
 lazy from headwater.plan.landed_files import moved_by_git
+lazy from headwater.plan.partial import is_sliced, with_extent
 lazy from headwater.plan.source_files import with_changed_files
 lazy from headwater.plan.undeclared import (
     ReadStates,

@@ -17,11 +17,11 @@ from headwater.plan.history import history_of
 from headwater.plan.selection import select
 from headwater.project.batches import Batch
 from headwater.project.scope import Scope
-from headwater.project.upkeep import tidy_if_due
 from headwater.store import TRUNK, Build
 from headwater.store.versions import Origin
 from headwater.transforms import Transform
 from headwater.wording import counted, listed
+lazy from headwater.project.upkeep import tidy_if_due
 lazy from headwater.run.execution.executor import Execution, ExecutionOptions, Overtaken
 
 

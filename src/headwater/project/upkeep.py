@@ -9,7 +9,7 @@ from headwater.names import DatasetName
 from headwater.plan.history import is_history
 from headwater.project.scope import Scope
 from headwater.store import TRUNK, Store
-from headwater.store.collection import Collected, collect, tidy
+lazy from headwater.store.collection import Collected, collect, tidy
 
 _TIDIED = "last tidied"
 _TIDY_EVERY = 86400  # seconds
