@@ -34,8 +34,8 @@ def test_append_runs_on_the_new_rows_and_shares_the_old_files(events):
     events.build()
     before = files(events, "big")
     arrive(events, "b", "3,2024-01-01,1,30", "4,2024-01-01,1,5")
-    assert events.plan()["big"].endswith("redoes only what the change touches")
-    assert reasons(events, verify=True)["big"].endswith("redid 1 of 2 pieces, with 2 of 4 rows")
+    assert events.plan()["big"].endswith("redoes only what the change touches, if that is quicker")
+    assert reasons(events, verify=True)["big"].endswith("redid 1 of 2 pieces, reading 2 of 4 rows")
     assert (events.rows("big"), files(events, "big")[:1]) == ([(2,), (3,)], before)
     arrive(events, "c", "5,2024-01-01,1,1")
     events.build()
@@ -47,7 +47,7 @@ def test_append_runs_on_the_new_rows_and_shares_the_old_files(events):
     [
         (lambda ws: arrive(ws, "a", "7,2024-01-01,1,70"), "redid 1 of 2 pieces"),
         (lambda ws: ws.remove("drop/a.csv"), "redid 0 of 1 piece"),
-        (lambda ws: ws.csv(rates="rate\n3\n"), "redid 2 of 2 pieces, with 3 of 3 rows, as a change in `rates` can"),
+        (lambda ws: ws.csv(rates="rate\n3\n"), "redid 2 of 2 pieces, reading 3 of 3 rows, as a change in `rates` can"),
     ],
 )
 def test_append_also_takes_rows_that_change_or_go(events, change, why):
@@ -65,7 +65,7 @@ def test_upsert_keeps_the_last_row_of_each_key_however_late_it_comes(events):
     arrive(events, "b", "1,2024-01-01,5,11")
     events.build()
     arrive(events, "c", "1,2024-01-01,3,12", "2,2024-01-01,1,21", "3,2024-01-01,1,30")
-    assert "redid 3 values of `id`" in reasons(events, verify=True)["latest"]
+    assert "redid 3 keys of `id`" in reasons(events, verify=True)["latest"]
     assert sorted(events.rows("latest")) == [(1, 5, 11), (2, 1, 21), (3, 1, 30)]
 
 
@@ -80,7 +80,7 @@ def test_partition_recomputes_what_late_rows_touch(events):
     arrive(events, "b", "3,2024-02-01,1,1", "4,2024-03-01,1,90", "5,,1,1")
     events.build()
     arrive(events, "c", "6,2024-01-09,1,5", "7,2024-03-01,1,90", "8,,1,2")
-    assert "redid 3 values of `month`, with 7 of 8 rows" in reasons(events, verify=True)["monthly"]
+    assert "redid 3 keys of `month`, reading 7 of 8 rows" in reasons(events, verify=True)["monthly"]
     assert events.query("SELECT month(month), total FROM monthly ORDER BY 1") == [(1, 35), (2, 1), (None, 3)]
 
 
@@ -92,11 +92,11 @@ def test_rollback_and_branches_count_from_the_recorded_input(events):
     events.project.rollback("ids")
     events.project.rollback("ids", release=True)
     arrive(events, "c", "4,2024-01-01,1,1")
-    assert "with 2 of 4 rows" in reasons(events, branch="try")["ids"]
+    assert "reading 2 of 4 rows" in reasons(events, branch="try")["ids"]
     assert (events.rows("ids"), events.rows("ids", branch="try")) == ([(1,), (2,)], [(1,), (2,), (3,), (4,)])
     events.project.branches.merge("try")
     arrive(events, "d", "5,2024-01-01,1,1")
-    assert "with 1 of 5 rows" in reasons(events, verify=True)["ids"]
+    assert "reading 1 of 5 rows" in reasons(events, verify=True)["ids"]
 
 
 def test_small_files_are_joined_and_no_row_is_done_twice(events, monkeypatch):
@@ -105,7 +105,7 @@ def test_small_files_are_joined_and_no_row_is_done_twice(events, monkeypatch):
     events.build()
     for id in range(3, 25):
         arrive(events, f"b{id:02}", f"{id},2024-01-01,1,1")
-        assert f"with 1 of {id} rows" in reasons_of(events, "ids")
+        assert f"reading 1 of {id} rows" in reasons_of(events, "ids")
     events.build()
     assert events.rows("lagging") == [(id,) for id in range(1, 25)]
     assert max(len(files(events, "ids")), len(files(events, "events"))) <= 8

@@ -68,7 +68,7 @@ def after(ws, query, change=correct):
     return how
 
 
-ONE_PIECE = "redid 1 of 8 pieces, with 64 of 512 rows"
+ONE_PIECE = "redid 1 of 8 pieces, reading 64 of 512 rows"
 
 
 @pytest.mark.parametrize(
@@ -76,23 +76,23 @@ ONE_PIECE = "redid 1 of 8 pieces, with 64 of 512 rows"
     [
         ("SELECT id, amount * 2 FROM lines WHERE kind = 1", ONE_PIECE),
         ("SELECT * FROM lines LEFT JOIN customers USING (customer)", ONE_PIECE),
-        ("SELECT id, amount FROM lines UNION ALL SELECT -id, amount FROM lines", "redid 2 of 16 pieces, with 128 of 1,024 rows"),
+        ("SELECT id, amount FROM lines UNION ALL SELECT -id, amount FROM lines", "redid 2 of 16 pieces, reading 128 of 1,024 rows"),
         ("SELECT kind, avg(amount), max(amount), count(*) FROM lines GROUP BY kind", ONE_PIECE),
         ("SELECT sum(amount) FROM lines", ONE_PIECE),
         ("SELECT DISTINCT month, amount > 50 FROM lines", ONE_PIECE),
         ("SELECT month, sum(sum(amount)) OVER (ORDER BY month) FROM lines GROUP BY 1 ORDER BY 1 DESC LIMIT 6", ONE_PIECE),
-        ("SELECT order_id, sum(amount) FROM lines GROUP BY 1", "redid 1 value of `order_id`, with 2 of 512 rows"),
-        ("SELECT month, median(amount) FROM lines GROUP BY 1", "redid 1 value of `month`, with 64 of 512 rows"),
-        ("SELECT *, sum(amount) OVER (PARTITION BY customer ORDER BY id) FROM lines", "redid 1 value of `customer`, with 8 of 512 rows"),
+        ("SELECT order_id, sum(amount) FROM lines GROUP BY 1", "redid 1 key of `order_id`, reading 2 of 512 rows"),
+        ("SELECT month, median(amount) FROM lines GROUP BY 1", "redid 1 key of `month`, reading 64 of 512 rows"),
+        ("SELECT *, sum(amount) OVER (PARTITION BY customer ORDER BY id) FROM lines", "redid 1 key of `customer`, reading 8 of 512 rows"),
         (
             "WITH totals AS (SELECT customer, sum(amount) AS total FROM lines GROUP BY 1)"
             " SELECT * FROM customers LEFT JOIN totals USING (customer)",
-            "redid 1 value of `customer`, with 1 of 60 rows",
+            "redid 1 key of `customer`, reading 1 of 60 rows",
         ),
-        ("SELECT order_id, count(*), sum(amount) > 0 FROM lines WHERE id <> 197 GROUP BY 1", "redid 1 value of `order_id`, with 2 of 512 rows"),
+        ("SELECT order_id, count(*), sum(amount) > 0 FROM lines WHERE id <> 197 GROUP BY 1", "redid 1 key of `order_id`, reading 2 of 512 rows"),
         ("FROM lines ORDER BY amount, id", "runs in full, as its query has ORDER BY"),
         ("FROM lines FULL JOIN customers USING (customer)", "runs in full, as its query has a join in which a new row can change other rows"),
-        ("SELECT id, sum(amount) OVER (ORDER BY id) FROM lines", "runs in full, as its query has no column that is among the keys of each of its groupings and windows"),
+        ("SELECT id, sum(amount) OVER (ORDER BY id) FROM lines", "runs in full, as its query selects no column that all its groupings and windows have among their keys"),
     ],
 )  # fmt: skip
 def test_a_corrected_row_redoes_what_it_touches(sales, query, how):
@@ -110,7 +110,7 @@ def test_rows_keep_their_order_when_a_file_comes_late_or_goes(sales):
     assert after(sales, query, lambda ws: deliver(ws, 2)) == ONE_PIECE
     assert sales.rows("t") == plain(sales, query)
     sales.remove("lines/5.parquet")
-    assert (extent(sales), sales.rows("t")) == ("redid 0 of 7 pieces, with 0 of 448 rows", plain(sales, query))
+    assert (extent(sales), sales.rows("t")) == ("redid 0 of 7 pieces, reading 0 of 448 rows", plain(sales, query))
 
 
 def test_the_gain_goes_down_through_tables_views_and_macros(sales):
@@ -122,8 +122,8 @@ def test_the_gain_goes_down_through_tables_views_and_macros(sales):
     )
     sales.build()
     correct(sales)
-    assert sales.plan()["t"].endswith("; redoes only what the change touches")
-    assert extent(sales) == "redid 1 value of `customer`, with 8 of 512 rows"
+    assert sales.plan()["t"].endswith("; redoes only what the change touches, if that is quicker")
+    assert extent(sales) == "redid 1 key of `customer`, reading 8 of 512 rows"
     assert sorted(sales.rows("t")) == plain(
         sales, "SELECT customer, sum(amount) FROM lines WHERE kind = 1 GROUP BY 1 ORDER BY 1"
     )
@@ -132,7 +132,7 @@ def test_the_gain_goes_down_through_tables_views_and_macros(sales):
 @pytest.mark.parametrize("order", ["total DESC, order_id", "sum(amount) DESC, lines.order_id", "2, 1 DESC", "ALL"])
 def test_a_sorted_result_is_sorted_again(sales, order):
     query = f"SELECT order_id, sum(amount) AS total FROM lines GROUP BY 1 ORDER BY {order}"
-    assert after(sales, query).startswith("redid 1 value")
+    assert after(sales, query).startswith("redid 1 key")
     assert sales.rows("t") == plain(sales, query)
 
 
@@ -146,12 +146,69 @@ def test_the_steps_below_one_that_runs_in_full_still_gain(sales):
     assert extent(sales) == ONE_PIECE
 
 
-def test_ties_that_many_slices_would_share_mean_a_full_run(sales):
-    latest = "FROM customers QUALIFY row_number() OVER (PARTITION BY customer ORDER BY name) = 1"
-    why = "runs in full, as its query has row_number() in a part that many rows share, where ties could fall either way"
-    assert after(sales, f"SELECT id, amount, name FROM lines JOIN ({latest}) ON kind = length(name) - 2") == why
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM lines JOIN (FROM customers QUALIFY row_number() OVER (PARTITION BY name ORDER BY customer // 2) = 1) USING (customer)",
+        "SELECT id, amount, n FROM lines ASOF JOIN (SELECT customer // 2 * 2 AS n FROM customers WHERE customer % 2 = 0 OR name = 'c0') ON id >= n",
+    ],
+)  # fmt: skip
+def test_a_part_that_many_slices_share_must_have_no_ties(sales, query):
+    assert after(sales, query) == ONE_PIECE
+    sales.csv(customers="customer,name\n0,c0\n1,c0\n")
+    assert "in a part that many rows share, where ties could fall either way" in extent(sales)
     correct(sales, 4)
-    assert sales.plan()["t"].endswith(why)
+    assert "runs in full, as its query has" in sales.plan()["t"]
+
+
+def test_where_order_breaks_ties_only_rows_that_changed_or_moved_are_redone(sales):
+    sales.sql(t="-- @incremental upsert(order_id) on lines\nFROM lines")
+    sales.build()
+    correct(sales)
+    assert extent(sales) == "redid 1 key of `order_id`, reading 2 of 512 rows"
+    deliver(sales, 2, "FROM old ORDER BY id DESC")
+    assert extent(sales, verify=True) == "redid 32 keys of `order_id`, reading 64 of 512 rows"
+    assert sales.query("SELECT DISTINCT kind FROM t WHERE month = 2") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT (SELECT name FROM customers c WHERE c.customer = max(l.month)) FROM lines l",
+        "SELECT month // 2, month, count(DISTINCT id), sum(amount) FROM lines GROUP BY GROUPING SETS ((month // 2), (month))",
+        "SELECT customer, customer // 10, sum(amount) FROM lines GROUP BY customer, ROLLUP (customer // 10)",
+        "SELECT kind AS a, kind AS b, sum(amount) FROM lines GROUP BY ROLLUP (a, b)",
+        "SELECT to_json(struct_pack(kind, total := sum(amount))) FROM lines GROUP BY kind",
+        "UNPIVOT (SELECT kind, (SELECT count(*) FROM customers), sum(amount) FROM lines GROUP BY 1) ON COLUMNS(* EXCLUDE (kind))",
+        "SELECT 'all' AS k, count(*) FROM (SELECT amount FROM lines UNION ALL SELECT max(customer) FROM customers) WHERE amount < 0 GROUP BY k",
+        "SELECT DATE '2024-01-01' + span AS due, sum(amount) OVER (PARTITION BY span) FROM"
+        " (SELECT amount, if(kind = 0, to_months(customer::INT), to_days(30 * customer::INT)) AS span FROM lines)",
+        "SELECT __piece, sum(amount) FROM (SELECT kind AS __piece, amount FROM lines) GROUP BY 1",
+    ],
+)  # fmt: skip
+def test_what_a_rewrite_could_get_wrong(sales, query):
+    assert "failed" not in after(sales, query)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * REPLACE (-id AS id, kind + 1 AS kind, month * 2 AS month) FROM lines",
+        "SELECT kind, month, sum(amount) FROM lines GROUP BY ROLLUP (kind), month",
+        "SELECT 2 AS version, avg(amount)::DECIMAL(9, 2) FROM lines GROUP BY 1",
+        "SELECT code::INT AS n, median(amount) FROM (SELECT if(kind = 1, order_id::VARCHAR, 'none') AS code, * FROM lines) WHERE kind = 1 GROUP BY n",
+    ],
+)  # fmt: skip
+def test_less_usual_sql_gains_too(sales, query):
+    assert after(sales, query).startswith("redid 1 ")
+
+
+def test_a_macros_parameter_may_have_the_name_of_a_stored_column(sales):
+    sales.sql(
+        t="CREATE MACRO above(amount) AS TABLE SELECT id FROM lines l WHERE l.amount > amount; FROM above(8) LIMIT 2"
+    )
+    sales.build()
+    assert sales.rows("t") == [(9,), (19,)]
 
 
 def test_much_change_and_force_run_in_full(sales):
@@ -161,12 +218,12 @@ def test_much_change_and_force_run_in_full(sales):
 
     assert (
         after(sales, "SELECT order_id, sum(amount) FROM lines GROUP BY 1", correct_all)
-        == "runs in full, as much has changed"
+        == "runs in full, as many pieces of its inputs changed"
     )
     deliver(sales, 3)
     assert extent(sales, force=True) == "forced"
     deliver(sales, 4)
-    assert extent(sales).startswith("redid 1 value")
+    assert extent(sales).startswith("redid 1 key")
 
 
 def test_an_error_in_a_new_piece_is_the_users_own_and_leaves_the_last_version(sales):
@@ -213,7 +270,7 @@ def test_rowwise_python_is_called_for_the_pieces_that_changed(sales):
     correct(sales)
     deliver(sales, 5, "FROM old WHERE amount = 0")
     sales.remove("lines/0.parquet")
-    assert (extent(sales), calls(sales)) == ("redid 2 of 7 pieces, with 71 of 391 rows", ["got 64", "got 7"])
+    assert (extent(sales), calls(sales)) == ("redid 2 of 7 pieces, reading 71 of 391 rows", ["got 64", "got 7"])
     assert sales.rows("t") == plain(sales, "SELECT id, amount * 2 FROM lines WHERE amount > 8")
     sales.build(verify=True)
     assert calls(sales) == ["got 391"]
@@ -238,8 +295,24 @@ def test_rowwise_python_whose_types_vary_is_called_on_all_rows(sales):
         """
     )
     (build,) = [each for each in sales.project.build().builds if each.target_id == "t"]
-    assert "`amount` is DOUBLE for only some pieces" in build.warnings[0]
+    assert "`amount` is BIGINT for some pieces and DOUBLE for others" in build.warnings[0]
     assert sales.query("SELECT typeof(amount), count(amount) FROM t GROUP BY 1") == [("DOUBLE", 511)]
+
+
+def test_a_rowwise_column_that_is_null_throughout_a_piece_takes_the_type_of_the_others(sales):
+    sales.python(
+        t="""
+        @transform(Output("t"), rows=Input("lines", rowwise=True))
+        def t(rows):
+            return [{"id": row["id"], "note": "odd" if row["amount"] == 99 else None} for row in rows.rows()]
+        """
+    )
+    sales.build()
+    correct(sales)
+    assert extent(sales, verify=True) == ONE_PIECE
+    deliver(sales, 5, "FROM old LIMIT 3")
+    assert extent(sales, verify=True) == "redid 1 of 8 pieces, reading 3 of 451 rows"
+    assert sales.query("SELECT id, note FROM t WHERE note IS NOT NULL") == [(197, "odd")]
 
 
 @pytest.mark.parametrize(

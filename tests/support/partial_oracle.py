@@ -119,7 +119,7 @@ class Story:
 
     def _count(self, build, branch):
         """Only a step that really left some of its work undone counts as partial."""
-        read = re.search(r"; redid .* with ([\d,]+) of ([\d,]+) rows?$", build.reason)
+        read = re.search(r"; redid .* reading ([\d,]+) of ([\d,]+) rows?$", build.reason)
         if read and read[1] != read[2]:
             state = self.ws.project.show(build.target_id, branch=branch).version.state
             self.methods[state.as_json["method"]] += 1

@@ -58,6 +58,7 @@ GROUPS = [
     "SELECT id, row_number() OVER (PARTITION BY id ORDER BY g) AS k, g, 0 AS v, 't' AS s FROM {a} AS a",
     "SELECT id, k, g, v, lower(s) AS s FROM {a} AS a"
     " QUALIFY row_number() OVER (PARTITION BY id ORDER BY v, k, g, lower(s)) = 1",
+    "SELECT k // 3 AS id, k, 0 AS g, count(DISTINCT v) AS v, 'g' AS s FROM {a} AS a GROUP BY GROUPING SETS ((k // 3), (k))",
     "SELECT rank() OVER (ORDER BY sum(v)) AS id, 0 AS k, g, count(*) AS v, 'w' AS s FROM {a} AS a GROUP BY g",
     "SELECT id, k, 0 AS g, 0 AS v, 'u' AS s FROM {a} AS a UNION SELECT id, k, 0, 0, 'u' FROM {b} AS b",
     "SELECT id, 0 AS k, 0 AS g, 0 AS v, 'e' AS s FROM {a} AS a EXCEPT ALL SELECT id, 0, 0, 0, 'e' FROM {b} AS b",

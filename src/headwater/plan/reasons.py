@@ -74,7 +74,7 @@ class Why(Enum):
     IF_STILL_HAS_ROWS = "if {names} still has all its earlier rows"
     UNLESS_CHANGES = "unless {names} changes"
 
-    IN_PART = "redoes only what the change touches"
+    IN_PART = "redoes only what the change touches, if that is quicker"
 
     # It could run in part, or on new rows alone, but does not.
     IN_FULL = "runs in full"

@@ -115,14 +115,17 @@ def select(paths: Sequence[str], columns: Sequence[Column]) -> str:
     if not paths:
         return f"SELECT {', '.join(map(blank, columns))} WHERE false"
     is_plain = len(paths) == 1 and not any(map(_needs_cast, columns))
-    return f"SELECT {'*' if is_plain else select_list(columns)} FROM {scan(paths)}"
+    if is_plain:
+        return f"SELECT * FROM {scan(paths)}"
+    # Read within a macro, a bare name would clash with a parameter of that name.
+    return f"SELECT {select_list(columns, '__stored.')} FROM {scan(paths)} AS __stored"
 
 
-def select_list(columns: Sequence[Column]) -> str:
+def select_list(columns: Sequence[Column], prefix: str = "") -> str:
     """The columns of a `scan`, with their logical types."""
     names = (identifier(column.name) for column in columns)
     return ", ".join(
-        f"{_typed(name, column)} AS {name}" if _needs_cast(column) else name
+        f"{_typed(prefix + name, column)} AS {name}" if _needs_cast(column) else prefix + name
         for name, column in zip(names, columns, strict=True)
     )
 

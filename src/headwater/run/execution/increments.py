@@ -46,7 +46,10 @@ def _compare_with_full_run(run: Runner, request: StepRequest, context: StepConte
     elif traits.needs_pieces:
         hint = "its result for a row depends on other rows: take rowwise=True out"
     else:
-        hint = f"if its query has ties, break them; `headwater build {request.target} --force` makes all rows anew"
+        hint = (
+            "ties, approximate aggregates and list() without ORDER BY can differ between any two runs, so such a query"
+            " cannot be verified. Any other difference is a fault in Headwater: please report it"
+        )
     in_full = run(replace(request, work=request.work._replace(drivers=None, new_files=None, as_written=True)), context)
     for incremental, full in zip(grown, in_full.outputs, strict=True):
         slicing = incremental.state.read(Slicing)

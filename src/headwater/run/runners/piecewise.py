@@ -70,4 +70,4 @@ def extent(done: Sequence[Slice], parts: Sequence[tuple[Slice, list[Slice]]]) ->
     """How much was redone, for the log."""
     everything = [part for _, its_parts in parts for part in its_parts]
     rows, all_rows = (sum(each.rows for each in slices) for slices in (done, everything))
-    return f"redid {len(done):,} of {counted(len(everything), 'piece')}, with {rows:,} of {counted(all_rows, 'row')}"
+    return f"redid {len(done):,} of {counted(len(everything), 'piece')}, reading {rows:,} of {counted(all_rows, 'row')}"

@@ -31,18 +31,19 @@ def run(program: Program, request: StepRequest, context: StepContext) -> StepRes
             with prepared.query(may_run=False) as query:
                 upsert.refuse_unknown_columns(session, how, query, transform.file)
         if _was_too_small(request):
-            context.attempt.log(f"runs in full, as its inputs {'were small until now' if is_sliced else 'are small'}")
+            why = "it is not stored in pieces yet" if is_sliced else "its inputs are small, or one piece each"
+            context.attempt.log(f"runs in full, as {why}")
         if not is_sliced:
             return StepResult(_as_written(request, context, session, prepared))
         try:
             if program.script:
                 raise running.CannotSlice("it is a script, and not one query")
             return running.run(request, context, session, prepared, _upsert(request, session))
-        except running.CannotSlice as why:
-            state = SavedState.of(Slicing(method="", obstacle=str(why)))
+        except running.CannotSlice as obstacle:
+            state = SavedState.of(Slicing(method="", obstacle=str(obstacle)))
             outputs = [replace(each, state=state) for each in _as_written(request, context, session, prepared)]
-            extent = f"runs in full, as {why}" if request.present else None
-            return StepResult(outputs, extent=extent, order_is_free=why.order_is_free)
+            extent = f"runs in full, as {obstacle}" if request.present else None
+            return StepResult(outputs, extent=extent, order_is_free=obstacle.order_is_free)
 
 
 def _is_worth_slicing(request: StepRequest, store: Store) -> bool:

@@ -78,7 +78,7 @@ def _trace(how: Incremental, tree: SyntaxTree, parser: Parser) -> bool:
     """Raises Obstacle unless the query can be sliced as asked. Answers whether it keeps the driver's order."""
     (driver,) = how["drivers"]
     names = Names(table=lambda parts: (dataset_of_parts(parts),), macros={})
-    inlined = inline(tree.root, names, parser.aggregates, is_collated=False)
+    inlined = inline(tree.root, names, parser.aggregates, is_collated=False, text_of=parser.text_of)
     weights = {each: int(each.dataset == driver) for each in inlined.references}
     tracer = Tracer(inlined, Tables(columns={}, weights=weights, describe=None), parser.aggregates)
     root, ordered = inlined.root, [each for each in walk(inlined.root) if modifier(each, "ORDER")]

@@ -26,6 +26,7 @@ ColumnsOf = Callable[[list[str]], list[str] | None]
 OPEN: Node = {"class": "OPEN"}
 """Stands for an expression whose columns cannot be determined."""
 
+_NAMING_FIELDS = ("struct_pack", "struct_insert", "struct_update", "union_value")
 _BUILT_IN_SCHEMAS = ("main", "system", "pg_catalog")
 
 
@@ -174,6 +175,10 @@ class Select:
             return OPEN
         if kind == "FUNCTION" and fold(node.get("schema", "main")) not in _BUILT_IN_SCHEMAS:
             return OPEN  # `name.upper()` reads the column `name`
+        if fold(node.get("function_name", "")) in _NAMING_FIELDS and any(
+            map(_is_bare_column, node.get("arguments", ()))
+        ):
+            return OPEN  # the column's name is part of the value
         return {
             key: value if key == "subquery" else self.resolve(value)
             for key, value in node.items()
@@ -249,6 +254,10 @@ class Select:
         ]
         self._aliases |= {name: value for name, value in outputs if name in values or name in names.values()}
         return outputs
+
+
+def _is_bare_column(argument: Node) -> bool:
+    return "name" not in argument and "column_names" in argument["expression"]
 
 
 def _tables_in(table: Node) -> list[Node]:

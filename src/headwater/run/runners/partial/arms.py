@@ -41,9 +41,9 @@ class ArmRunner:
         query, anchors = self._query, [self.anchor] if self.anchor else []
         if not known:
             return [], None
-        is_costly = changes.rows_to_compare(self.sides) > _MOST_TO_COMPARE * query.rows(self.rendered.references)
+        is_costly = changes.is_costly(self.sides, _MOST_TO_COMPARE, among=self.rendered.references)
         if is_costly and not query.request.work.in_pieces:
-            return list(known), "much has changed in the tables that it joins"
+            return list(known), "many pieces changed in the tables that it joins"
         if dataset := changes.unlinked(self.sides, anchors, self.links):
             return list(known), f"a change in `{dataset}` can touch any row"
         found: list[Slice] = []

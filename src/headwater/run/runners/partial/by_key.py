@@ -22,11 +22,12 @@ from headwater.scan.sql.syntax import Node, walk
 from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet, pieces
 from headwater.store.versions import same_rows, table_of
-from headwater.wording import counted, listed
+from headwater.wording import counted
 
 _MOST = 1 / 2  # of the rows; past that, to find and replace them costs more than a full run
 _ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
-_NO_COMMON_KEY = "has no column that is among the keys of each of its groupings and windows"
+_NO_COMMON_KEY = "selects no column that all its groupings and windows have among their keys"
+_FEW_FILES = 8  # a result of a piece or so still gets up to this many, or each change would rewrite all of it
 _MOST_FILES = 100  # that DuckDB writes at once
 _MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
 
@@ -129,7 +130,8 @@ class ByKey:
         """
         query, anchor = self._query, self._references[0]
         own = pieces.pieces_of(query.versions[anchor])
-        files = int(query.rows([anchor]) * (self._rows_per_row or 0)) // pieces.PIECE_ROWS
+        expected = int(query.rows([anchor]) * (self._rows_per_row or 0))
+        files = max(expected // pieces.PIECE_ROWS, min(expected * _FEW_FILES // pieces.PIECE_ROWS, _FEW_FILES))
         if self._order or len(self._references) > 1 or min(files, len(own)) <= 2:
             return None
         try:
@@ -151,7 +153,10 @@ class ByKey:
         found = pieces_with_keys(session, present, names, as_columns)
         most = int(_MOST * query.rows(self._rendered.references))
         self._refuse_if(sum(each.found for each in found) > _MOST * (present.rows or 0), "most of its rows are touched")
-        self._refuse_if(sum(each.piece.rows for each in found) > most, "the change touches rows all over its result")
+        self._refuse_if(
+            sum(each.piece.rows for each in found) > max(most, pieces.PIECE_ROWS),
+            "the change touches rows all over its result",
+        )
 
         narrowing = Narrowing(query, self._order_matters)
         for anchor in self._anchors:
@@ -165,12 +170,12 @@ class ByKey:
         if self._order:
             content = self._sorted(content, self._order)
         read = f"{narrowing.rows(self._references):,} of {counted(query.rows(self._references), 'row')}"
-        return Made(content, f"redid {counted(keys.rows, 'value')} of {listed(names)}, with {read}")
+        return Made(content, f"redid {counted(keys.rows, 'key')} of `{', '.join(names)}`, reading {read}")
 
     def _touched(self, present: Version) -> Keys | None:
         query, references = self._query, self._rendered.references
         changes = Changes(query, present, self._order_matters)
-        self._refuse_if(changes.rows_to_compare(references) > _MOST * query.rows(references), "much has changed")
+        self._refuse_if(changes.is_costly(references, _MOST, among=references), "many pieces of its inputs changed")
         if dataset := changes.unlinked(references, self._references, self._links):
             raise InFull(f"a change in `{dataset}` can touch any row")
         return changes.touched(self._anchors, self._links, matches_null=True)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from headwater.run.runners.changed_rows import ChangedPieces, changed_pieces, changed_rows
+from headwater.run.runners.partial.moved_rows import Gap, gaps, moved_rows
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.scan.sql.slicing.inlining import Path, Reference
 from headwater.scan.sql.slicing.tracing import Key, Link
-from headwater.store import Built, Version
-from headwater.store.pieces import pieces_of
+from headwater.store import Built, Version, pieces
 
 
 class InFull(Exception):
@@ -58,6 +58,7 @@ class Changes:
     def __init__(self, query: SlicedQuery, present: Version, order_matters: bool = False) -> None:
         self._query, self._present, self._order_matters = query, present, order_matters
         self._pieces: dict[Path, ChangedPieces] = {}
+        self._gaps: dict[Path, list[Gap]] = {}
         self._rows: dict[Path, str | None] = {}
         for path in {each.path for each in query.tree.references} | set(query.tree.hidden):
             old, new = self._before(path), query.version_at(path)
@@ -67,7 +68,12 @@ class Changes:
                 raise InFull(f"the columns of `{path[-1]}` changed")
             if path in query.tree.hidden:
                 raise InFull(f"a macro reads `{path[-1]}`")
-            self._pieces[path] = _moved_pieces(old, new) if order_matters else changed_pieces(old, new)
+            if order_matters:
+                found = self._gaps[path] = gaps(old, new)
+                removed, added = ([piece for gap in found for piece in gap[side]] for side in (0, 1))
+                self._pieces[path] = ChangedPieces(removed, added)
+            else:
+                self._pieces[path] = changed_pieces(old, new)
 
     def _before(self, path: Path) -> Built | None:
         """The version that the present output was made from; None if that has the same rows as today's."""
@@ -84,8 +90,11 @@ class Changes:
             reader = old
         return reader
 
-    def rows_to_compare(self, references: Sequence[Reference]) -> int:
-        return sum(self._pieces[path].rows for path in {each.path for each in references} & self._pieces.keys())
+    def is_costly(self, references: Sequence[Reference], share: float, among: Sequence[Reference]) -> bool:
+        """Whether to find their changed rows means comparing over a `share` of the rows `among` those, and many."""
+        paths = {each.path for each in references} & self._pieces.keys()
+        rows = sum(self._pieces[path].rows for path in paths)
+        return rows > max(share * self._query.rows(among), 2 * pieces.PIECE_ROWS)
 
     def rows(self, reference: Reference) -> str | None:
         """A table of the rows that came or went, in the columns that the step reads. None if there are none."""
@@ -94,11 +103,11 @@ class Changes:
             changed, columns = self._pieces[path], query.versions[reference].columns
             if not query.context.store.files.claim([piece.file for piece in changed.removed]):
                 raise InFull(f"the `{reference.dataset}` that it last saw is gone")
+            read = query.columns_read(reference)
             if self._order_matters:
-                rows = query.session.select_pieces(changed.removed + changed.added, columns)
+                rows = moved_rows(query, self._gaps[path], columns, read)
             else:
-                names = [column.name for column in query.columns_read(reference)]
-                rows = changed_rows(query.session, changed, columns, names)
+                rows = changed_rows(query.session, changed, columns, [column.name for column in read])
             table, count = query.keep(rows)
             self._rows[path] = table if count else None
         return self._rows.get(path)
@@ -128,11 +137,3 @@ class Changes:
             for parent in (key for key in link.parents if key.reference == reference):
                 if keys := self.touched(link.children, links):
                     yield keys.matching(self._query.expressions(parent.values))
-
-
-def _moved_pieces(old: Built, new: Built) -> ChangedPieces:
-    before, after = pieces_of(old), pieces_of(new)
-    shared = {piece.id for piece in before} & {piece.id for piece in after}
-    if [piece.id for piece in before if piece.id in shared] != [piece.id for piece in after if piece.id in shared]:
-        raise InFull(f"the rows of `{new.dataset}` changed places")
-    return ChangedPieces(*([piece for piece in side if piece.id not in shared] for side in (before, after)))

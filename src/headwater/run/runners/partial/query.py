@@ -1,8 +1,11 @@
 """A step's query as a tree, with the means to run it on other rows than its inputs'."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import duckdb
 
 from headwater import digests
 from headwater.columns import Column, any_collated
@@ -18,11 +21,13 @@ from headwater.scan.sql.slicing.macros import Macro, read_macro
 from headwater.scan.sql.slicing.nodes import Obstacle, without_layout
 from headwater.scan.sql.slicing.rewriting import replaced
 from headwater.scan.sql.slicing.row_order import order_matters
+from headwater.scan.sql.slicing.ties import tie_finders
 from headwater.scan.sql.slicing.tracing import Tables, Tracer
 from headwater.scan.sql.syntax import Node, Parser, walk
 from headwater.sql_text import identifier
 from headwater.store import Built, parquet
 
+_OUR_NAMES = re.compile(r"(?i)\b__(piece|place|keys|tag|rows|(key|state|table|cte|kept|partials|subquery)_\d+)\b")
 _DRIVER_WEIGHT = 10**18
 _MOST_VIEWS = 500  # in stacked views that each read the last twice, the count doubles with each layer
 
@@ -37,6 +42,11 @@ class Rendered(NamedTuple):
     references: list[Reference]
 
 
+def _refuse_our_names(text: str) -> None:
+    if found := _OUR_NAMES.search(text):
+        raise Obstacle(f"uses the name `{found[0]}`, which partial builds need")
+
+
 class SlicedQuery:
     def __init__(self, request: StepRequest, context: StepContext, session: Session, prepared: Prepared) -> None:
         self.request, self.context, self.session, self.prepared = request, context, session, prepared
@@ -44,6 +54,7 @@ class SlicedQuery:
         self._macro_texts: dict[str, str] = {}
         self._is_collated = prepared.is_collated
         self._described: dict[int, tuple[Node, list[Column]]] = {}
+        self._ties: dict[int, tuple[Node, bool]] = {}
         self._tables = 0
         self._versions: dict[Path, Built] = {}
         session.is_spent = True
@@ -51,7 +62,7 @@ class SlicedQuery:
         names = self._names((), program.tables, program.macros, request.inputs)
         root = self._parse(prepared.text(program.query))
         self.aggregates = context.engines.duckdb().aggregates(lambda: self._parser.aggregates)
-        self.tree = inline(root, names, self.aggregates, self._is_collated)
+        self.tree = inline(root, names, self.aggregates, self._is_collated, self._parser.text_of)
         self.versions = {each: self._versions[each.path] for each in self.tree.references}
         columns = {each: version.columns for each, version in self.versions.items()}
         weights = {each: self.weight([each]) for each in self.versions}
@@ -69,6 +80,7 @@ class SlicedQuery:
 
     def _parse(self, sql: str) -> Node:
         """What is run is DuckDB's reprint of the tree, so that must mean the same."""
+        _refuse_our_names(sql)
         tree = self._parser.parse(sql)
         if tree is None:
             raise Obstacle("is not a plain SELECT")
@@ -91,6 +103,7 @@ class SlicedQuery:
 
     def _input(self, path: Path, version: Built) -> Path | View:
         self._versions[path] = version
+        _refuse_our_names(" ".join(column.name for column in version.columns))
         self._is_collated |= any_collated(version.columns)
         if not (view := version.view):
             return path
@@ -130,9 +143,24 @@ class SlicedQuery:
         reached = [root, self.tree.shared if any("cte" in node for node in walk(root)) else []]
         found = list(order_matters(reached, self.aggregates, self._is_collated))
         for node, words in found:
-            if id(node) not in within_one_slice:
-                raise Obstacle(f"has {words} in a part that many rows share, where ties could fall either way")
-        return bool(found)
+            if id(node) not in within_one_slice and self._may_have_ties(node):
+                raise Obstacle(
+                    f"has {words} in a part that many rows share, where ties could fall either way: break them, or make"
+                    " that part a transform of its own"
+                )
+        return any(id(node) in within_one_slice for node, _ in found)
+
+    def _may_have_ties(self, node: Node) -> bool:
+        """The data is searched anew in each build, so a result that has slices never had any."""
+        if id(node) not in self._ties:
+            finders = [] if self._is_collated else tie_finders(node, self.tracer)
+            searches = (f"SELECT 1 FROM ({self.sql(self.render(each), {})}) LIMIT 1" for each in finders)
+            try:
+                has_ties = not finders or any(self.session.cursor.execute(each).fetchall() for each in searches)
+            except duckdb.BinderException:  # it uses a column of the query around it
+                has_ties = True
+            self._ties[id(node)] = node, has_ties
+        return self._ties[id(node)][1]
 
     def queries_in(self, root: Node | list[Node]) -> list[Node]:
         return [node for node in walk(root) if "cte_map" in node or node.get("type") in ("JOIN", "PIVOT")]
@@ -173,7 +201,9 @@ class SlicedQuery:
         return tree.root
 
     def expressions(self, values: Sequence[Node]) -> list[str]:
-        return [self._parser.text_of(each) for each in values]
+        """SQL for a key. It is computed for rows that the query's WHERE would drop too, where it may fail."""
+        texts = map(self._parser.text_of, values)
+        return [text if "column_names" in value else f"TRY({text})" for value, text in zip(values, texts, strict=True)]
 
     def keep(self, query: str) -> tuple[str, int]:
         """Put a query's rows in a table. Answers its name and its count of rows."""

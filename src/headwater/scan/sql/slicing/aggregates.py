@@ -12,6 +12,7 @@ from headwater.scan.sql.slicing.nodes import (
     distinct_as_groups,
     has_groups,
     is_aggregate,
+    position,
     select_from,
     table_named,
     transformed,
@@ -41,7 +42,11 @@ def split(query: Node, tracer: Tracer, names: list[str], table: str) -> Split:
     select = tracer.select(query)
     if select.outputs is None or len(select.outputs) != len(names) or "sample" in query:
         raise Obstacle("aggregates columns that cannot be told")
+    if len({each.name for each in select.outputs}) < len(names):
+        raise Obstacle("has two columns of one name")
     rewriter = _Rewriter(select, tracer.group_keys(query), tracer.aggregates)
+    if tracer.keys_left_out(query) and _overlap(rewriter.keys):
+        raise Obstacle("has grouping sets whose keys overlap")
     items = [rewriter.combined(each.value) | {"alias": name} for each, name in zip(select.outputs, names, strict=True)]
     keys = [f"__key_{at}" for at in range(len(rewriter.keys))]
     combined = select_from(table_named(table), items) | _grouped_by(list(map(column_named, keys)))
@@ -56,10 +61,19 @@ def split(query: Node, tracer: Tracer, names: list[str], table: str) -> Split:
     items = [value | {"alias": name} for value, name in zip(key_values + state_values, keys + states, strict=True)]
     if not items:
         raise Obstacle("aggregates nothing")
-    partial = select_from(query["from_table"], items) | {"aggregate_handling": "FORCE_AGGREGATES"}
+    partial = select_from(query["from_table"], items) | _grouped_by([position(at + 1) for at in range(len(keys))])
     if "where_clause" in query:
         partial["where_clause"] = rewriter.where(query["where_clause"])
     return Split(partial, keys, states, combined)
+
+
+def _is_constant(value: Node) -> bool:
+    return not any(each.get("class") in ("RESOLVED", "OPEN") for each in walk(value))
+
+
+def _overlap(keys: list[Node]) -> bool:
+    """Whether an expression could stand for either of two keys, or for a key or itself."""
+    return any(_is_constant(key) or sum(key in walk(other) for other in keys) > 1 for key in keys)
 
 
 def _grouped_by(keys: list[Node]) -> Node:
@@ -77,7 +91,7 @@ class _Rewriter:
         return result
 
     def _swap(self, node: Node) -> Node | None:
-        if node in self.keys and node != OPEN:
+        if node in self.keys and node != OPEN and not _is_constant(node):
             return column_named(f"__key_{self.keys.index(node)}")
         if is_aggregate(node, self._functions):
             has_options = node.keys() & {"distinct", "export_state"} or "orders" in node["order_bys"]

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from headwater.names import DatasetName, fold
 from headwater.scan.sql.columns import BY_NAME
 from headwater.scan.sql.slicing.macros import Macro
-from headwater.scan.sql.slicing.nodes import Obstacle, called, select_from, table_named, transformed, without_layout
+from headwater.scan.sql.slicing.nodes import (
+    Obstacle,
+    called,
+    is_unnest,
+    select_from,
+    table_named,
+    transformed,
+    without_layout,
+)
 from headwater.scan.sql.slicing.row_order import is_repeatable, order_matters
 from headwater.scan.sql.statement_reads import name_parts
 from headwater.scan.sql.syntax import Node, mixes_rows, outside_subqueries, walk
@@ -20,6 +28,10 @@ _MOST_COPIES = 2000  # of CTEs; where each is read twice by the next, the count 
 
 Path = tuple[DatasetName, ...]
 """A dataset that the query reads, after the views through which it does."""
+
+
+TextOf = Callable[[Node], str]
+"""An expression as DuckDB prints it, which is also what it calls a column with no alias."""
 
 
 class Names(NamedTuple):
@@ -66,8 +78,8 @@ class Inlined(NamedTuple):
         ]
 
 
-def inline(query: Node, names: Names, aggregates: frozenset[str], is_collated: bool) -> Inlined:
-    gatherer = _Gatherer(aggregates)
+def inline(query: Node, names: Names, aggregates: frozenset[str], is_collated: bool, text_of: TextOf) -> Inlined:
+    gatherer = _Gatherer(aggregates, text_of)
     root = gatherer.gather(query, names, {})
     expander = _Expander(gatherer.definitions, gatherer.shared(root, is_collated))
     root = _unwrapped(expander.expand(root))
@@ -92,8 +104,8 @@ def _read_of(definition: str, table: Node, default_alias: str) -> Node:
 class _Gatherer:
     """Gives each CTE, view and call of a table macro a name of its own, so that none can hide another."""
 
-    def __init__(self, aggregates: frozenset[str]) -> None:
-        self._aggregates = aggregates
+    def __init__(self, aggregates: frozenset[str], text_of: TextOf) -> None:
+        self._aggregates, self._text_of = aggregates, text_of
         self._count = 0
         self.definitions: dict[str, Node] = {}  # as the values of a WITH clause, each after those that it reads
         self.hidden: list[Path] = []
@@ -102,6 +114,10 @@ class _Gatherer:
         def swap(node: Node) -> Node | None:
             if node.get("cte_map"):
                 return self._with(node, names, ctes)
+            if any(_loses_its_name(item, names) for item in node.get("select_list", ())):
+                items = [self._named(item, names) for item in node["select_list"]]
+                named: Node = self.gather(node | {"select_list": items}, names, ctes)
+                return named
             if node.get("type") == "BASE_TABLE":
                 return self._table(node, node["qualified_name"]["path"], names, ctes)
             if node.get("type") == "TABLE_FUNCTION":
@@ -113,6 +129,9 @@ class _Gatherer:
             return None
 
         return transformed(root, swap)
+
+    def _named(self, item: Node, names: Names) -> Node:
+        return item | {"alias": self._text_of(item)} if _loses_its_name(item, names) else item
 
     def _new_name(self) -> str:
         self._count += 1
@@ -178,20 +197,23 @@ class _Gatherer:
         body = [each for reached in _reached(macro, names.macros) for each in walk(reached.body)]
         if any(each.get("class") == "SUBQUERY" for each in body):
             self._note_reads(macro, names, ctes)
-        elif any(mixes_rows(each, self._aggregates) or called(each) in ("unnest", "unlist") for each in body):
+        elif any(mixes_rows(each, self._aggregates) or is_unnest(each) for each in body):
             applied: Node = self.gather(macro.applied(node), names, ctes)
             return applied | {key: node[key] for key in ("alias",) if key in node}
         return None
 
     def _note_reads(self, macro: Macro, names: Names, ctes: Mapping[str, str]) -> None:
         """For a macro with a subquery, such as one that looks up a rate."""
-        inner = _Gatherer(self._aggregates)
+        inner = _Gatherer(self._aggregates, self._text_of)
         body = inner.gather(macro.body, names, {})
         everything = [body, list(inner.definitions.values())]
         sees_callers_cte = any(fold(each.get("table_name", "")) in ctes for each in walk(macro.body))
         paths = [each["dataset"] for each in walk(everything) if "dataset" in each] + inner.hidden
         is_unsteady = any(order_matters(everything, self._aggregates, is_collated=False))
         is_mixing = any(mixes_rows(each, self._aggregates) for each in outside_subqueries(body))
+        for each in (each for each in walk(everything) if mixes_rows(each, self._aggregates)):
+            used = {fold(node["column_names"][0]) for node in walk(each) if "column_names" in node}
+            is_mixing |= bool(used) and used <= macro.parameters.keys()  # it aggregates the caller's rows
         if sees_callers_cte or is_unsteady or is_mixing or any(len(path) > 1 for path in paths):
             raise Obstacle(f"calls the macro `{macro.name}`, whose subquery cannot be followed")
         self.hidden += paths
@@ -207,6 +229,14 @@ class _Gatherer:
             if value["query_node"]["type"] == "RECURSIVE_CTE_NODE":
                 recursive.add(name)
         return recursive | {name for name in unrepeatable if reads[name] > 1}
+
+
+def _loses_its_name(item: Node, names: Names) -> bool:
+    """A column with no alias is called after its text, which inlining may change. A name can end up in the rows."""
+    parts = list(outside_subqueries(item))
+    if "alias" in item or any(each.get("class") == "STAR" for each in parts):
+        return False
+    return any(each.get("class") == "SUBQUERY" or called(each) in names.macros for each in parts)
 
 
 def _reached(macro: Macro, macros: Mapping[str, Macro]) -> list[Macro]:

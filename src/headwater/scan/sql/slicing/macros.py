@@ -32,7 +32,9 @@ class Macro(NamedTuple):
                 return None
             if len(path) > 1 or (value := values[fold(path[0])]) is None:
                 raise Obstacle(f"calls the macro `{self.name}` in a way that cannot be followed")
-            return {key: each for key, each in value.items() if key != "alias"} | _alias_of(node, self.is_table)
+            return {key: each for key, each in value.items() if key != "alias"} | {
+                key: node[key] for key in node.keys() & {"alias"}
+            }
 
         body: Node = transformed(self.body, swap)
         return body
@@ -55,13 +57,6 @@ class Macro(NamedTuple):
 
 def _is_column(node: Node) -> bool:
     return node.get("class") == "COLUMN_REF"
-
-
-def _alias_of(parameter: Node, is_named_after_it: bool) -> Node:
-    """A parameter that stands alone in a select list gives its name to the column."""
-    if "alias" in parameter or is_named_after_it:
-        return {"alias": parameter.get("alias", parameter["column_names"][0])}
-    return {}
 
 
 def read_macro(sql: str, parse: Callable[[str], Node]) -> Macro:

@@ -9,6 +9,7 @@ from headwater.scan.sql.syntax import Node, mixes_rows, outside_subqueries
 CLAUSES = ("select_list", "where_clause", "group_expressions", "having", "qualify", "modifiers")
 """All parts of a SELECT but its FROM."""
 
+_UNORDERED = ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list")
 _LAYOUT = ("query_location", "query_location_length", "is_implicit", "is_operator")
 
 
@@ -36,6 +37,10 @@ def without_layout(node: Any) -> Any:
     if type(node) is not dict:
         return node
     plain = {key: without_layout(each) for key, each in node.items() if key not in _LAYOUT}
+    plain |= {key: sorted(plain[key], key=repr) for key in _UNORDERED if key in plain}
+    if "group_sets" in plain:  # a reprint may number the keys otherwise
+        keys = plain.pop("group_expressions", [])
+        plain["group_sets"] = sorted(sorted(repr(keys[at]) for at in each) for each in plain["group_sets"])
     if plain.get("alias") == "valueslist" and plain["type"] == "SUBQUERY":  # each reprint wraps VALUES once more
         inner = plain["subquery"]["node"]
         return inner["from_table"] if inner == select_from(inner.get("from_table", {})) else plain
@@ -80,6 +85,11 @@ def called(node: Node) -> str:
     return fold(node.get("function_name", ""))
 
 
+def is_unnest(node: Node) -> bool:
+    """Whether it is a call that makes several rows of one."""
+    return called(node) in ("unnest", "unlist", "regexp_split_to_table", "generate_subscripts")
+
+
 def modifier(query: Node, kind: str) -> Node | None:
     """`kind` is DISTINCT, ORDER or LIMIT."""
     return next((each for each in query.get("modifiers", ()) if each["type"].startswith(kind)), None)
@@ -106,7 +116,7 @@ def distinct_as_groups(query: Node, aggregates: frozenset[str]) -> Node:
     distinct, parts = modifier(query, "DISTINCT"), list(own_expressions(query))
     if not distinct or "distinct_on_targets" in distinct or has_groups(query, aggregates):
         return query
-    if any(each.get("class") in ("WINDOW", "SUBQUERY") or called(each) in ("unnest", "unlist") for each in parts):
+    if any(each.get("class") in ("WINDOW", "SUBQUERY") or is_unnest(each) for each in parts):
         return query
     if not any(each.get("class") in ("COLUMN_REF", "STAR") for each in outside_subqueries(query["select_list"])):
         return query

@@ -50,7 +50,7 @@ def route_to(query: Node, reference: Reference, tracer: Tracer) -> Route:
 def carrying_piece(route: Route, tracer: Tracer, groups_by_piece: bool = False) -> dict[int, Node]:
     """Replacements by which each SELECT on the way hands on the anchor's PIECE, as its last column.
 
-    A group goes with the first of its pieces, unless the SELECT is a GROUP BY ALL that `groups_by_piece`.
+    A group goes with the first of its pieces, unless the SELECT `groups_by_piece`, after its own keys.
     """
     selects = [(query, table) for query, table in route if query["type"] != "SET_OPERATION_NODE"]
     return {id(query): _with_piece(query, table, tracer, groups_by_piece) for query, table in selects}
@@ -68,7 +68,10 @@ def _with_piece(query: Node, table: Node, tracer: Tracer, groups_by_piece: bool)
         for item in query["select_list"]
     ]
     piece = column_named(table["alias"], PIECE)
-    if has_groups(query, tracer.aggregates) and not groups_by_piece:
+    if has_groups(query, tracer.aggregates) and groups_by_piece:
+        keys = [*query["group_expressions"], piece]
+        query = query | {"group_expressions": keys, "group_sets": [list(range(len(keys)))]}
+    elif has_groups(query, tracer.aggregates):
         piece = call("min", piece)
     return query | {"select_list": [*items, piece | {"alias": PIECE}]}
 
@@ -83,6 +86,9 @@ def _sees_every_column(query: Node, table: Node, tracer: Tracer) -> bool:
     alias = fold(table["alias"])
     columns = next(source.columns for source in tracer.select(query).sources if source.node is table)
     others = transformed(query, lambda node: {"type": "EMPTY"} if node is table else None)
+    stars = (node for node in walk(others) if node.get("class") == "STAR" and node not in query["select_list"])
+    if any(fold(node.get("relation_name", "")) == alias for node in stars):  # in a subquery
+        return True
     is_named_alone = any([fold(part) for part in node.get("column_names", ())] == [alias] for node in walk(others))
     distinct = modifier(query, "DISTINCT")
     compares_rows = bool(distinct and "distinct_on_targets" not in distinct)

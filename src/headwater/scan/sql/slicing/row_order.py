@@ -29,11 +29,16 @@ def order_matters(root: Any, aggregates: frozenset[str], is_collated: bool) -> I
         if "sample" in node:
             yield node["sample"], "a sample"
         if node.get("type") == "JOIN" and node["ref_type"] not in _PLAIN_JOINS:
-            yield node, f"a join that is {node['ref_type']}"
+            yield node, f"{node['ref_type']} JOIN"
         if node.get("type") == "PIVOT" and "aggregates" in node:
             yield from ((node, f"{called(each)}()") for each in _mixers(node["aggregates"], aggregates) if _ties(each))
         if "cte_map" in node and (words := _words_in(node, aggregates, is_collated)):
             yield node, words
+
+
+def depends_on_order(node: Node, aggregates: frozenset[str]) -> bool:
+    """Whether it is a call of an aggregate or a window function that does."""
+    return (node.get("class") == "WINDOW" or is_aggregate(node, aggregates)) and _ties(node)
 
 
 def is_repeatable(root: Any, aggregates: frozenset[str], is_collated: bool) -> bool:

@@ -9,6 +9,7 @@ touches only the slices that it leads back to, and a change in any other touches
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,15 +21,19 @@ from headwater.scan.sql.slicing.joins import Joins, Match, sources_of
 from headwater.scan.sql.slicing.nodes import (
     Obstacle,
     Unresolved,
-    called,
     column_named,
     has_groups,
+    is_aggregate,
+    is_unnest,
     modifier,
     own_expressions,
     transformed,
 )
 from headwater.scan.sql.slicing.row_order import is_union_all
 from headwater.scan.sql.syntax import Node, mixes_rows, walk
+
+# Equal values of these can give unequal results, as one month and 30 days do when added to a date.
+_LOOSE = re.compile("DOUBLE|FLOAT|INTERVAL|TIME WITH|VARIANT")
 
 
 class Key(NamedTuple):
@@ -82,6 +87,18 @@ class Tracer:
         self._resolver = Resolver(lambda path: names.get(path[-1]))
         self._scope = scope_within({"cte_map": {"map": tree.shared}}, {})
         self._joins: dict[int, Joins] = {}
+        if tables.describe:
+            self._refuse_outer_aggregates()
+
+    def _refuse_outer_aggregates(self) -> None:
+        """In `SELECT (SELECT max(t.a)) FROM t` it is the outer query that aggregates, as the column is one of its."""
+        subqueries = [node["subquery"] for node in walk([self.tree.root, self.tree.shared]) if "subquery_type" in node]
+        for query in (node for node in walk(subqueries) if node.get("type") == "SELECT_NODE"):
+            for call in (each for each in own_expressions(query) if is_aggregate(each, self.aggregates)):
+                select = self.select(query)
+                is_own = any(select.sources[at].columns for at in sources_of(select.resolve(call)))
+                if not is_own and any("column_names" in node for node in walk(call)):
+                    raise Obstacle("has a subquery that may aggregate the rows around it")
 
     def select(self, query: Node) -> Select:
         return self._resolver.select(query, self._scope)
@@ -196,6 +213,9 @@ class Tracer:
                 if not _follows_from(value, keys):
                     kind = Unresolved if OPEN in walk(keys) else Obstacle
                     raise kind(f"{what} across the values of `{name}`")
+        left_out = self.keys_left_out(query)
+        if any(node in left_out for node in walk(values)):
+            raise Obstacle(f"has a grouping set without `{names[0]}`")
         used = sources_of(values)
         if len(used) > 1 or not used <= set(candidates):
             raise Obstacle(f"does not take `{names[0]}` from one table whose rows it keeps")
@@ -211,7 +231,17 @@ class Tracer:
             below = Trace([self._key(source.node, inner)], [], [])
         else:
             below = self.trace(_query_of(source.node), inner, with_links)
-        return below._replace(anchors=[_composed(values, names, key) for key in below.anchors])
+        return below._replace(anchors=[self._composed(values, names, key) for key in below.anchors])
+
+    def _composed(self, values: list[Node], names: list[str], below: Key) -> Key:
+        """`values`, with each column among `names` replaced by what it is made of."""
+        made_of = dict(zip(names, below.values, strict=True))
+        composed = transformed(values, lambda node: made_of[node["name"]] if node.get("class") == "RESOLVED" else None)
+        loose = {fold(each.name) for each in self._tables.columns.get(below.reference, ()) if _LOOSE.search(each.type)}
+        computed = [value for value in composed if "column_names" not in value]
+        if any(node["column_names"][0] in loose for node in walk(computed) if "column_names" in node):
+            raise Obstacle("computes a key from floats or intervals")
+        return Key(below.reference, composed)
 
     def _key(self, table: Node, names: list[str]) -> Key:
         reference = self.tree.references[table["reference"]]
@@ -232,7 +262,7 @@ class Tracer:
             raise Obstacle(f"computes {what} from several rows")
         if any(each.get("class") in ("SUBQUERY", "COLLATE") for each in parts):
             raise Obstacle(f"makes {what} with a subquery or a collation")
-        if OPEN in parts or any(called(each) in ("unnest", "unlist") for each in parts):
+        if OPEN in parts or any(is_unnest(each) for each in parts):
             raise Unresolved(f"makes {what} in a way that cannot be traced")
 
     def _groupings(self, query: Node) -> Iterator[tuple[str, list[Node]]]:
@@ -240,8 +270,8 @@ class Tracer:
         select = self.select(query)
         if is_grouped := has_groups(query, self.aggregates):
             keys = self.group_keys(query)
-            sets = query.get("group_sets") or [range(len(keys))]
-            yield from (("aggregates", [keys[at] for at in each]) for each in sets)
+            left_out = self.keys_left_out(query)
+            yield "aggregates", [key for key in keys if key not in left_out]
         for each in own_expressions(query):
             if each.get("class") == "WINDOW":
                 partitions = each.get("partitions", [])
@@ -252,6 +282,12 @@ class Tracer:
                 yield "has DISTINCT ON", [select.key(each, alias_first=True) for each in targets]
             else:
                 yield "has DISTINCT", select.values
+
+    def keys_left_out(self, query: Node) -> list[Node]:
+        """Those that some of its grouping sets lack, and that are NULL in some rows whatever they are made of."""
+        sets = query.get("group_sets", ())
+        keys = self.group_keys(query) if len(sets) > 1 else []
+        return [key for at, key in enumerate(keys) if not all(at in each for each in sets)]
 
     def group_keys(self, query: Node) -> list[Node]:
         select = self.select(query)
@@ -325,7 +361,7 @@ class Tracer:
             below = [self._key(source.node, inner)]
         else:
             below = self._origins(_query_of(source.node), inner, is_plain)
-        return [_composed(values, names, key) for key in below]
+        return [self._composed(values, names, key) for key in below]
 
     def _origins(self, query: Node, names: list[str], is_plain: bool) -> list[Key]:
         if query["type"] != "SELECT_NODE":
@@ -360,13 +396,6 @@ def _merged(traces: list[Trace]) -> Trace:
 
 def _names_in(values: list[Node]) -> list[str]:
     return list(dict.fromkeys(node["name"] for node in walk(values) if node.get("class") == "RESOLVED"))
-
-
-def _composed(values: list[Node], names: list[str], below: Key) -> Key:
-    """`values`, with each column among `names` replaced by what it is made of."""
-    made_of = dict(zip(names, below.values, strict=True))
-    composed = transformed(values, lambda node: made_of[node["name"]] if node.get("class") == "RESOLVED" else None)
-    return Key(below.reference, composed)
 
 
 def _follows_from(value: Any, keys: list[Node]) -> bool:
