@@ -304,7 +304,9 @@ def test_a_rowwise_column_that_is_null_throughout_a_piece_takes_the_type_of_the_
         t="""
         @transform(Output("t"), rows=Input("lines", rowwise=True))
         def t(rows):
-            return [{"id": row["id"], "note": "odd" if row["amount"] == 99 else None} for row in rows.rows()]
+            import pyarrow
+            notes = [{"id": row["id"], "note": "odd" if row["amount"] == 99 else None} for row in rows.rows()]
+            return pyarrow.Table.from_pylist(notes)
         """
     )
     sales.build()
@@ -326,3 +328,29 @@ def test_rowwise_is_refused_where_it_has_no_meaning(sales, declarations, why):
     sales.python(t=f'@transform(Output("t"), {declarations})\ndef t(a, b):\n    return a')
     with pytest.raises(Refusal, match=why):
         sales.plan()
+
+
+@pytest.mark.parametrize(("key", "what"), [("kind", "its partial results are"), ("order_id", "its stored rows are")])
+def test_nothing_is_built_on_a_damaged_file(sales, key, what):
+    def damage_and_correct(ws):
+        for file in ws.project.show("t").version.files:
+            path = ws.root / ".headwater/data" / file["name"]
+            content = bytearray(path.read_bytes())
+            content[40] ^= 1
+            path.write_bytes(content)
+        correct(ws)
+
+    query = f"SELECT {key}, sum(amount) FROM lines GROUP BY 1"
+    assert after(sales, query, damage_and_correct) == f"runs in full, as {what} damaged"
+
+
+def test_a_purge_leaves_no_value_that_a_warning_on_several_files_quoted(ws):
+    ws.settings('[sources.t]\npath = "d/*.csv"')
+    numbers = "".join(f"{n}\n" for n in range(30))
+    for name, stray in (("1", ""), ("2", "ann@example.org\n"), ("3", "none given\n")):
+        ws.write(f"d/{name}.csv", f"n\n{numbers}{stray}")
+    assert "ann@example.org" in ws.project.build().builds[0].warnings[0]
+    ws.write("d/2.csv", f"n\n{numbers}")
+    ws.build()
+    ws.cli("purge", "t", "--yes")
+    assert not [path for path in ws.root.rglob("*") if path.is_file() and b"ann@example.org" in path.read_bytes()]

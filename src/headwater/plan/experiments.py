@@ -42,6 +42,8 @@ def origin_of(
     transform: Transform, overrides: Mapping[str, str], batch: Origin, policy: BuildPolicy, snapshot: BranchSnapshot
 ) -> Origin:
     """Of the versions that a step is about to make. `batch` has what holds for all of its batch."""
+    if transform.always:
+        batch = batch._replace(is_unsteady=True)
     if not overrides:
         return batch
     if transform not in policy.named_exactly:

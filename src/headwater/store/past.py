@@ -183,14 +183,18 @@ def _read_versions(catalog: Catalog) -> Iterable[tuple[int, _Version]]:
 
     rows = catalog.rows(
         "SELECT id, dataset, kind, digest, build, slot, created, parent, inputs, collected,"
-        " json_extract(body, '$[3].code'), json_extract(body, '$[3].scheme'),"
+        " origin IS NULL OR json_extract(origin, '$.is_unsteady'), json_extract(body, '$[3].code'), json_extract(body, '$[3].scheme'),"
         " gained IS NOT NULL OR json_extract(body, '$[3].files') <> '{}',"
         " iif(kind = 'view', '{}', json_extract(body, '$[2]')) FROM versions ORDER BY id"
     )
+    fleeting_views: set[int] = set()  # they keep no copy of their files, and no record of the clock
     for id, dataset, kind, digest, build, slot, created, parent, inputs, collected, *from_body in rows:
-        code, scheme, reads_files, details = from_body
+        may_vary, code, scheme, reads_files, details = from_body  # format 1 did not record which steps vary
         holds_history, reads, is_steady = observed(details, scheme)
         made_from = list(json.loads(inputs).values())
+        may_vary = may_vary or not fleeting_views.isdisjoint(made_from)
+        if kind == "view" and (may_vary or reads_files):
+            fleeting_views.add(id)
         version = _Version(
             dataset=dataset,
             kind=kind,
@@ -203,6 +207,6 @@ def _read_versions(catalog: Catalog) -> Iterable[tuple[int, _Version]]:
             holds_history=holds_history,
             reads=reads,
             reads_files=bool(reads_files) and kind != "view",
-            is_steady=kind in ("view", "export") or (is_steady and bool(made_from or reads_files)),
+            is_steady=kind in ("view", "export") or (is_steady and not may_vary and bool(made_from or reads_files)),
         )
         yield id, version

@@ -64,6 +64,7 @@ class Origin(NamedTuple):
     is_trial: bool = False  # it has overrides and was not a named target, so what it gathered is no history
     resumes: str | None = None  # of history that has overrides: the fingerprint that it last had without any
     had_stale_inputs: bool = False  # or may have: its build did not bring its upstream up to date
+    is_unsteady: bool = False  # its step always runs, so another run need not give these rows
 
 
 PLAIN = Origin()

@@ -186,7 +186,7 @@ def _unknown_readers(trunk: Scope, reach: Reach) -> Iterator[Holder]:
 
 def _sharers(reach: Reach) -> Iterator[Holder]:
     """A file is stored once, so one that another dataset has too cannot go."""
-    erased = {file["name"] for version in reach.erased if version.rows != 0 for file in version.files}
+    erased = {file["name"] for version in reach.erased for file in version.files if file.get("rows") != 0}
     erased -= {file["name"] for version in reach.staying if version.id in reach.reached for file in version.files}
     sharers = {
         version.dataset

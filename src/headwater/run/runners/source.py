@@ -177,11 +177,13 @@ class _Loader:
         return [self._storage.entry(path, rows, digest_of.get(path)) for path, rows in written]
 
     def _notes_that_stand(self, present: Version) -> dict[str, Any]:
-        """A warning begins with a file's name, and goes when that file goes or changes."""
+        """A warning may quote a value, and must go with it. One on several files does not say which has the value."""
         notes, now = dict(present.read_notes or {}), self._request.work.recipe["files"]
-        gone = [name for name, digest in present.recipe["files"].items() if now.get(name) != digest]
-        starts = tuple(f"{name}{follows}" for name in gone for follows in (":", " and "))
-        if warnings := [each for each in notes.pop("warnings", ()) if not each.startswith(starts)]:
+        before = present.recipe["files"]
+        if before.items() <= now.items():
+            return notes
+        starts = tuple(f"{name}:" for name, digest in before.items() if now.get(name) == digest)
+        if warnings := [each for each in notes.pop("warnings", ()) if each.startswith(starts)]:
             notes["warnings"] = warnings
         return notes
 

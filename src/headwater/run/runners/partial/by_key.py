@@ -7,7 +7,7 @@ from typing import NamedTuple
 from headwater.columns import Column
 from headwater.names import fold
 from headwater.run.runners import append
-from headwater.run.runners.partial.changes import Changes, InFull, Keys, usable
+from headwater.run.runners.partial.changes import Changes, InFull, Keys, is_sound, usable
 from headwater.run.runners.partial.method import Made
 from headwater.run.runners.partial.narrowing import Narrowing
 from headwater.run.runners.partial.query import SlicedQuery
@@ -157,6 +157,9 @@ class ByKey:
             sum(each.piece.rows for each in found) > max(most, pieces.PIECE_ROWS),
             "the change touches rows all over its result",
         )
+
+        if not is_sound(query, present.files if self._order else [each.piece.file for each in found]):
+            raise InFull("its stored rows are damaged")
 
         narrowing = Narrowing(query, self._order_matters)
         for anchor in self._anchors:

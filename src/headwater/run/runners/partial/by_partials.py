@@ -12,7 +12,7 @@ import duckdb
 from headwater.columns import Column
 from headwater.run.runners import piecewise
 from headwater.run.runners.partial.arms import ArmRunner
-from headwater.run.runners.partial.changes import Changes
+from headwater.run.runners.partial.changes import Changes, InFull, is_sound
 from headwater.run.runners.partial.method import Made
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.run.runners.partial.writing import file_of
@@ -150,6 +150,8 @@ class ByPartials:
     def _redo(self, present: Version | None) -> Made:
         query = self._query
         memos = {file["of"]: file for file in present.files if "is_memo" in file} if present else {}
+        if not is_sound(query, list(memos.values())):
+            raise InFull("its partial results are damaged")
         changes = Changes(query, present) if present else None
         files, done, why_all = [], [], None
         for part in self._parts:

@@ -8,7 +8,8 @@ from headwater.run.runners.partial.moved_rows import Gap, gaps, moved_rows
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.scan.sql.slicing.inlining import Path, Reference
 from headwater.scan.sql.slicing.tracing import Key, Link
-from headwater.store import Built, Version, pieces
+from headwater.store import Built, StoredFile, Version, pieces
+from headwater.store.damage import fault_of
 
 
 class InFull(Exception):
@@ -41,6 +42,12 @@ def keys_of(query: SlicedQuery, selects: Sequence[str], width: int, matches_null
     return Keys(table, count, [each < count for each in counts])
 
 
+def is_sound(query: SlicedQuery, files: Sequence[StoredFile]) -> bool:
+    """For old files that new rows are to be made from. Damage that went into those would pass every later check."""
+    store, distinct = query.context.store, list({file["name"]: file for file in files}.values())
+    return store.files.claim(distinct) and not any(fault_of(store, file) for file in distinct)
+
+
 def usable(links: Sequence[Link], anchors: Sequence[Reference], present: Sequence[Reference]) -> list[Link]:
     """The links that lead back to an anchor, where the query reads only the references that are `present`."""
     reached, found = set(anchors), []
@@ -64,7 +71,9 @@ class Changes:
             old, new = self._before(path), query.version_at(path)
             if old is None:
                 continue
-            if (old.kind, new.kind) != ("table", "table") or old.columns != new.columns:
+            if (old.kind, new.kind) != ("table", "table"):
+                raise InFull(f"`{path[-1]}` is not a stored table")
+            if old.columns != new.columns:
                 raise InFull(f"the columns of `{path[-1]}` changed")
             if path in query.tree.hidden:
                 raise InFull(f"a macro reads `{path[-1]}`")
@@ -101,8 +110,8 @@ class Changes:
         path, query = reference.path, self._query
         if path in self._pieces and path not in self._rows:
             changed, columns = self._pieces[path], query.versions[reference].columns
-            if not query.context.store.files.claim([piece.file for piece in changed.removed]):
-                raise InFull(f"the `{reference.dataset}` that it last saw is gone")
+            if not is_sound(query, [piece.file for piece in changed.removed]):
+                raise InFull(f"the `{reference.dataset}` that it last saw is gone or damaged")
             read = query.columns_read(reference)
             if self._order_matters:
                 rows = moved_rows(query, self._gaps[path], columns, read)

@@ -41,7 +41,8 @@ def run(
     except Exception as error:
         if context.attempt.stopped.is_set():
             raise
-        raise CannotSlice(f"it failed when run in parts ({_first_line(error)})") from None
+        # The error's text may quote a row that is gone, and this is kept with the version.
+        raise CannotSlice(f"it failed when run in parts, with {type(error).__name__}") from None
 
 
 def _run(query: SlicedQuery, upsert: Upsert | None) -> StepResult:
@@ -66,7 +67,3 @@ def _run(query: SlicedQuery, upsert: Upsert | None) -> StepResult:
 
 def _marked(content: Content, method: Method) -> Content:
     return replace(content, state=SavedState.of(Slicing(method.name, keeps_order=method.keeps_order)))
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]

@@ -27,6 +27,8 @@ from headwater.scan.sql.slicing.nodes import (
     is_unnest,
     modifier,
     own_expressions,
+    select_from,
+    table_named,
     transformed,
 )
 from headwater.scan.sql.slicing.row_order import is_union_all
@@ -237,10 +239,13 @@ class Tracer:
         """`values`, with each column among `names` replaced by what it is made of."""
         made_of = dict(zip(names, below.values, strict=True))
         composed = transformed(values, lambda node: made_of[node["name"]] if node.get("class") == "RESOLVED" else None)
-        loose = {fold(each.name) for each in self._tables.columns.get(below.reference, ()) if _LOOSE.search(each.type)}
-        computed = [value for value in composed if "column_names" not in value]
-        if any(node["column_names"][0] in loose for node in walk(computed) if "column_names" in node):
-            raise Obstacle("computes a key from floats or intervals")
+        describe = self._tables.describe
+        operands = [each for value in composed for each in list(walk(value))[1:] if "class" in each]
+        operands = [each for each in operands if Key(below.reference, [each]).has_columns]
+        if describe and operands and any(value["class"] != "RESOLVED" for value in values):
+            table = table_named(below.reference.name) | {"reference": below.reference.number}
+            if any(_LOOSE.search(column.type) for column in describe(select_from(table, operands))):
+                raise Obstacle("computes a key from floats or intervals")
         return Key(below.reference, composed)
 
     def _key(self, table: Node, names: list[str]) -> Key:
