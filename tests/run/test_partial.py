@@ -183,6 +183,7 @@ def test_where_order_breaks_ties_only_rows_that_changed_or_moved_are_redone(sale
         "SELECT 'all' AS k, count(*) FROM (SELECT amount FROM lines UNION ALL SELECT max(customer) FROM customers) WHERE amount < 0 GROUP BY k",
         "SELECT DATE '2024-01-01' + span AS due, sum(amount) OVER (PARTITION BY span) FROM"
         " (SELECT amount, if(kind = 0, to_months(customer::INT), to_days(30 * customer::INT)) AS span FROM lines)",
+        "CREATE MACRO boxed(x) AS struct_pack(x); SELECT boxed(kind)::VARCHAR, sum(amount) FROM lines GROUP BY kind",
         "SELECT __piece, sum(amount) FROM (SELECT kind AS __piece, amount FROM lines) GROUP BY 1",
     ],
 )  # fmt: skip
@@ -302,11 +303,12 @@ def test_rowwise_python_whose_types_vary_is_called_on_all_rows(sales):
 def test_a_rowwise_column_that_is_null_throughout_a_piece_takes_the_type_of_the_others(sales):
     sales.python(
         t="""
+        import pandas
+
         @transform(Output("t"), rows=Input("lines", rowwise=True))
         def t(rows):
-            import pyarrow
             notes = [{"id": row["id"], "note": "odd" if row["amount"] == 99 else None} for row in rows.rows()]
-            return pyarrow.Table.from_pylist(notes)
+            return pandas.DataFrame(notes)
         """
     )
     sales.build()
@@ -335,9 +337,7 @@ def test_nothing_is_built_on_a_damaged_file(sales, key, what):
     def damage_and_correct(ws):
         for file in ws.project.show("t").version.files:
             path = ws.root / ".headwater/data" / file["name"]
-            content = bytearray(path.read_bytes())
-            content[40] ^= 1
-            path.write_bytes(content)
+            path.write_bytes(path.read_bytes().replace(b"DuckDB", b"DuckDC"))  # which no reader notices
         correct(ws)
 
     query = f"SELECT {key}, sum(amount) FROM lines GROUP BY 1"

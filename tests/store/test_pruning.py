@@ -236,3 +236,21 @@ def test_a_run_that_can_be_resumed_repeats_nothing(ws, days):
         ws.write(name, "")
     assert flows.run("outer", resume=True).status == "SUCCESS"
     assert [(ws.root / name).read_text() for name in ("tried.txt", "inner.txt")] == ["x\n", ""]
+
+
+def test_a_build_frees_no_version_that_another_run_would_not_give(ws, days):
+    ws.csv(ids="id\n1\n")
+    ws.sql(
+        today="-- @materialize view\nFROM 'today.csv'",
+        through_view="FROM today",
+        drawn="SELECT id, random() FROM ids",
+        copied="FROM through_view",
+    )
+    for n in range(6):
+        ws.write("today.csv", f"price\n{n}\n")
+        ws.build()
+        days(40)
+    stored = dict(
+        ws.project.store.catalog.rows("SELECT dataset, count(*) FROM versions WHERE NOT collected GROUP BY 1")
+    )
+    assert (stored["through_view"], stored["drawn"], stored["copied"]) == (6, 6, 2)

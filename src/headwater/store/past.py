@@ -183,7 +183,8 @@ def _read_versions(catalog: Catalog) -> Iterable[tuple[int, _Version]]:
 
     rows = catalog.rows(
         "SELECT id, dataset, kind, digest, build, slot, created, parent, inputs, collected,"
-        " origin IS NULL OR json_extract(origin, '$.is_unsteady'), json_extract(body, '$[3].code'), json_extract(body, '$[3].scheme'),"
+        " origin IS NULL OR json_extract(origin, '$.is_unsteady'),"
+        " json_extract(body, '$[3].code'), json_extract(body, '$[3].scheme'),"
         " gained IS NOT NULL OR json_extract(body, '$[3].files') <> '{}',"
         " iif(kind = 'view', '{}', json_extract(body, '$[2]')) FROM versions ORDER BY id"
     )

@@ -16,7 +16,7 @@ from headwater.plan.source_files import keys_of
 from headwater.run.engines.duckdb.engine import Session
 from headwater.run.runners import folders, source_parts
 from headwater.run.runners.context import StepContext
-from headwater.run.runners.parallel_writes import write_all
+from headwater.run.runners.parallel import write_all
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.run.runners.source_parts import Part, Place, SourceState
 from headwater.run.runners.source_storage import SourceStorage

@@ -26,7 +26,9 @@ ColumnsOf = Callable[[list[str]], list[str] | None]
 OPEN: Node = {"class": "OPEN"}
 """Stands for an expression whose columns cannot be determined."""
 
-_NAMING_FIELDS = ("struct_pack", "struct_insert", "struct_update", "union_value")
+SHOWING_NAMES = ("struct_pack", "struct_insert", "struct_update", "union_value", "alias")
+"""The functions in whose value the name of an argument can show."""
+
 _BUILT_IN_SCHEMAS = ("main", "system", "pg_catalog")
 
 
@@ -175,7 +177,7 @@ class Select:
             return OPEN
         if kind == "FUNCTION" and fold(node.get("schema", "main")) not in _BUILT_IN_SCHEMAS:
             return OPEN  # `name.upper()` reads the column `name`
-        if fold(node.get("function_name", "")) in _NAMING_FIELDS and any(
+        if fold(node.get("function_name", "")) in SHOWING_NAMES and any(
             map(_is_bare_column, node.get("arguments", ()))
         ):
             return OPEN  # the column's name is part of the value

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from headwater.names import DatasetName, fold
 from headwater.scan.sql.columns import BY_NAME
+from headwater.scan.sql.resolving import SHOWING_NAMES
 from headwater.scan.sql.slicing.macros import Macro
 from headwater.scan.sql.slicing.nodes import (
     Obstacle,
@@ -197,7 +198,9 @@ class _Gatherer:
         body = [each for reached in _reached(macro, names.macros) for each in walk(reached.body)]
         if any(each.get("class") == "SUBQUERY" for each in body):
             self._note_reads(macro, names, ctes)
-        elif any(mixes_rows(each, self._aggregates) or is_unnest(each) for each in body):
+        elif any(
+            mixes_rows(each, self._aggregates) or is_unnest(each) or called(each) in SHOWING_NAMES for each in body
+        ):
             applied: Node = self.gather(macro.applied(node), names, ctes)
             return applied | {key: node[key] for key in ("alias",) if key in node}
         return None
