@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from headwater import digests
@@ -64,10 +64,11 @@ def match_files(transform: Transform, tree: Tree) -> Matches:
     return matches
 
 
-def refuse_lfs_pointers(matches: Matches) -> None:
-    """Whatever reads a Git LFS pointer would take it for the data."""
-    for name, path in (each for found in matches.values() for each in found.items()):
-        if is_lfs_pointer(path):
+def refuse_lfs_pointers(matches: Matches, only: Iterable[str] | None = None) -> None:
+    """Whatever reads a Git LFS pointer would take it for the data. `only` names the files that have not been read."""
+    paths = paths_by_name(matches)
+    for name in paths if only is None else only:
+        if is_lfs_pointer(paths[name]):
             raise StepError("the file is a Git LFS pointer, and not the data", LFS_HINT, name)
 
 

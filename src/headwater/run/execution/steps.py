@@ -102,7 +102,7 @@ class Steps:
     ) -> Outcome:
         work, began = run.work, time.monotonic()
         assert work
-        refuse_lfs_pointers(work.matches)
+        refuse_lfs_pointers(work.matches, only=work.new_files)
         present = {name: version for name in transform.outputs if (version := self._snapshot.present(name))}
         request = StepRequest(
             transform=transform,

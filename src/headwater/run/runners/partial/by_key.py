@@ -28,6 +28,7 @@ _MOST = 1 / 2  # of the rows; past that, to find and replace them costs more tha
 _ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
 _NO_COMMON_KEY = "selects no column that all its groupings and windows have among their keys"
 _FEW_FILES = 8  # a result of a piece or so still gets up to this many, or each change would rewrite all of it
+_MOST_SHARED_KEYS = 1 / 4
 _MOST_FILES = 100  # that DuckDB writes at once
 _MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
 
@@ -132,7 +133,7 @@ class ByKey:
         own = pieces.pieces_of(query.versions[anchor])
         expected = int(query.rows([anchor]) * (self._rows_per_row or 0))
         files = max(expected // pieces.PIECE_ROWS, min(expected * _FEW_FILES // pieces.PIECE_ROWS, _FEW_FILES))
-        if self._order or len(self._references) > 1 or min(files, len(own)) <= 2:
+        if self._order or len(self._references) > 1 or min(files, len(own)) <= 2 or not self._has_local_keys(own):
             return None
         try:
             root = query.tree.root
@@ -143,6 +144,15 @@ class ByKey:
         file = f"{PIECE} // {-(-len(own) // min(files, _MOST_FILES))}"
         rows = f"SELECT * REPLACE ({file} AS {PIECE}) FROM ({query.sql(rendered, shown, self._names)})"
         return [file for own in write_apart(query.context, query.session, self._like, rows).values() for file in own]
+
+    def _has_local_keys(self, own: list[pieces.Piece]) -> bool:
+        """Whether two pieces that lie far apart share few keys. Else a change would touch every file anyway."""
+        query, (anchor, values) = self._query, self._anchors[0]
+        rows = query.session.select_pieces([own[0], own[len(own) // 2]], query.versions[anchor].columns, PIECE)
+        hashes = f"SELECT hash({', '.join(query.expressions(values))}) AS key, {PIECE} FROM ({rows})"
+        keys = f"SELECT min({PIECE}) <> max({PIECE}) AS is_shared FROM ({hashes}) WHERE key % 4 = 0 GROUP BY key"
+        ((share,),) = query.session.cursor.execute(f"SELECT avg(is_shared::INTEGER) FROM ({keys})").fetchall()
+        return bool((share or 0) < _MOST_SHARED_KEYS)
 
     def update(self, present: Version) -> Made:
         query, context, session = self._query, self._query.context, self._query.session
