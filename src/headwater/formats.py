@@ -30,6 +30,8 @@ def split_extension(name: str) -> tuple[str, str | None, str | None]:
 
 def partition_folders(name: str, pattern: str) -> list[str]:
     """The folders such as `year=2023` in the name of a file that `pattern` matched, below the pattern's fixed part."""
+    if "=" not in name:  # this is asked of every file in every build
+        return []
     pattern = os.path.normpath(os.path.expanduser(pattern))
     wildcard = re.search(r"[*?\[]", pattern)
     if not wildcard or name == pattern:
