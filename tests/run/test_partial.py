@@ -354,3 +354,14 @@ def test_a_purge_leaves_no_value_that_a_warning_on_several_files_quoted(ws):
     ws.build()
     ws.cli("purge", "t", "--yes")
     assert not [path for path in ws.root.rglob("*") if path.is_file() and b"ann@example.org" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "text", ["CREATE TABLE t AS SELECT id, amount FROM lines", "-- @materialize view\nFROM lines WHERE amount > $least"]
+)
+def test_other_ways_to_write_a_stored_query_gain_too(sales, text):
+    sales.settings('vars.least = 1\n[sources.lines]\npath = "lines/*.parquet"')
+    sales.sql(t=text)
+    sales.build()
+    correct(sales)
+    assert extent(sales, verify=True) == ONE_PIECE

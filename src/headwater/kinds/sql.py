@@ -38,7 +38,7 @@ class SqlSpec(Kind):
             reads_only_outside=False,
             keeps_history=False,
             decodes_files=bool(self.program.file_tables),
-            can_be_partial=self.engine == "duckdb" and not self.is_view,
+            can_be_partial=self.engine == "duckdb",
             demand=self.incremental,
             is_view=self.is_view,
             can_be_view=self.can_be_view,

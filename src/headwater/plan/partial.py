@@ -23,7 +23,8 @@ def with_extent(transform: Transform, run: Run, present: list[Version], graph: G
     assert work
     work = work._replace(in_pieces=bool(transform.traits.demand) or transform in graph.kept_in_pieces)
     in_full = run._replace(work=work, rewrite=Cause(Why.IS_REBUILT, [transform.target]))
-    if not present or work.is_forced or work.only_verifies:
+    is_stored = not transform.traits.is_view or transform.variables
+    if not present or not is_stored or work.is_forced or work.only_verifies:
         return in_full
     output, slicing = present[0], _slicing(present)
     if not slicing and not work.in_pieces:  # it is too small for the question to arise

@@ -13,7 +13,6 @@ from headwater.run.runners.context import StepContext
 from headwater.run.runners.parallel import on_all_cores
 from headwater.run.runners.piece_files import write_pieces
 from headwater.run.runners.row_marks import Marked, pieces_with_keys, unmarked_rows
-from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet
 from headwater.store.pieces import groups_to_join, pieces_in
 from headwater.store.versions import same_rows
@@ -79,10 +78,6 @@ def replace_marked(
     made = iter(on_all_cores(context, session, rewritten, [each for each in entries if isinstance(each, Marked)]))
     files = [file for each in entries for file in (next(made) if isinstance(each, Marked) else [each])] + added
     return _version(context, session, present, files, [file["name"] for file in files] + ["replaced"])
-
-
-def matching(columns: list[str]) -> str:
-    return " AND ".join(f"own.{identifier(name)} IS NOT DISTINCT FROM keys.{identifier(name)}" for name in columns)
 
 
 def stored(

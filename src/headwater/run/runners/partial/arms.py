@@ -10,7 +10,7 @@ from headwater.run.runners.partial.query import Rendered, Shown, SlicedQuery
 from headwater.run.runners.piecewise import Slice
 from headwater.run.runners.row_marks import marked
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, only_arm
-from headwater.scan.sql.slicing.tracing import Arm
+from headwater.scan.sql.slicing.traces import Arm
 from headwater.scan.sql.syntax import Node
 from headwater.store.pieces import Piece, pieces_of
 

@@ -1,83 +1,35 @@
 """For a query whose result rows with one key depend only on input rows with that key: replaces the touched ones."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from headwater.columns import Column
-from headwater.names import fold
 from headwater.run.runners import append
 from headwater.run.runners.partial.changes import Changes, InFull, Keys, is_sound, usable
 from headwater.run.runners.partial.method import Made
 from headwater.run.runners.partial.narrowing import Narrowing
 from headwater.run.runners.partial.query import SlicedQuery
+from headwater.run.runners.partial.result_columns import order_by_result, refuse_inexact, traced_names
 from headwater.run.runners.partial.writing import file_of, write_apart
 from headwater.run.runners.row_marks import pieces_with_keys
-from headwater.scan.sql.resolving import OPEN
-from headwater.scan.sql.slicing.inlining import Reference
-from headwater.scan.sql.slicing.nodes import Obstacle, modifier, position, select_from, table_named, without_layout
+from headwater.scan.sql.slicing.nodes import Obstacle, modifier, select_from, table_named
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, route_to
-from headwater.scan.sql.slicing.tracing import Key
-from headwater.scan.sql.syntax import Node, walk
+from headwater.scan.sql.syntax import Node
 from headwater.sql_text import identifier
 from headwater.store import Content, StoredFile, Version, parquet, pieces
 from headwater.store.versions import same_rows, table_of
 from headwater.wording import counted
 
 _MOST = 1 / 2  # of the rows; past that, to find and replace them costs more than a full run
-_ALL_COLUMNS = {"class": "STAR", "type": "STAR", "columns": True}
-_NO_COMMON_KEY = "selects no column that all its groupings and windows have among their keys"
 _FEW_FILES = 8  # a result of a piece or so still gets up to this many, or each change would rewrite all of it
-_MOST_SHARED_KEYS = 1 / 4
+_MOST_SHARED_KEYS = 1 / 4  # between two pieces that lie far apart
 _MOST_FILES = 100  # that DuckDB writes at once
-_MOST_KEY_COLUMNS = 4  # more would hardly make the slices finer
 
 
 class Upsert(NamedTuple):
     key: list[str]
     last_of_each_key: Callable[[str], str]  # from a query to a query
-
-
-def key_columns(query: SlicedQuery, columns: list[Column], is_wanted: Callable[[Key], bool] = bool) -> list[Column]:
-    """The columns of the result by which it is best sliced: those that come from the largest anchor."""
-    by_anchors: dict[tuple[Reference, ...], list[Column]] = defaultdict(list)
-    untraced, inexact = [], None
-    for column, name in zip(columns, _traced_names(query, columns), strict=True):
-        try:
-            anchors = query.tracer.trace(query.tree.root, [name], with_links=False).anchors
-        except Obstacle as obstacle:
-            untraced.append(str(obstacle))
-            continue
-        try:
-            _refuse_inexact(query, anchors, [column])
-        except Obstacle as obstacle:
-            inexact = obstacle
-            continue
-        if any(key.has_columns and is_wanted(key) for key in anchors):
-            by_anchors[tuple(key.reference for key in anchors)].append(column)
-    if not by_anchors:
-        is_the_same_for_all = len(untraced) == len(columns) and len(set(untraced)) == 1
-        raise inexact or Obstacle(untraced[0] if is_the_same_for_all else _NO_COMMON_KEY)
-    return by_anchors[max(by_anchors, key=query.weight)][:_MOST_KEY_COLUMNS]
-
-
-def _traced_names(query: SlicedQuery, columns: list[Column]) -> list[str]:
-    """What the tracer calls the result's columns."""
-    names = query.tracer.names(query.tree.root) or [fold(each.name) for each in query.describe(query.tree.root)]
-    if len(names) != len(columns) or len(set(names)) < len(names):
-        raise Obstacle("has two columns of one name")
-    return names
-
-
-def _refuse_inexact(query: SlicedQuery, anchors: list[Key], columns: list[Column]) -> None:
-    """A key must be the same value in the result as in the anchor. Parquet's statistics can hide a NaN."""
-    if any(column.collation or column.type in ("DOUBLE", "FLOAT") for column in columns):
-        raise Obstacle("has only keys that are floating-point numbers or have a collation")
-    for reference, values in anchors:
-        no_rows = parquet.select([], query.versions[reference].columns)
-        found = query.session.relation(f"SELECT {', '.join(query.expressions(values))} FROM ({no_rows})").types
-        if list(map(str, found)) != [column.type for column in columns]:
-            raise Obstacle("changes the type of its key")
 
 
 class ByKey:
@@ -96,12 +48,12 @@ class ByKey:
     ) -> None:
         self._query, self._key, self._rows_per_row, self._upsert = query, key, rows_per_row, upsert
         self._like, self._names = table_of(query.request.target, columns, []), [column.name for column in columns]
-        root, traced = query.tree.root, _traced_names(query, columns)
+        root, traced = query.tree.root, traced_names(query, columns)
         trace = query.tracer.trace(root, [traced[columns.index(column)] for column in key])
-        _refuse_inexact(query, trace.anchors, key)
+        refuse_inexact(query, trace.anchors, key)
         if query.tracer.has_inner_order(root) or (upsert and modifier(root, "ORDER")):
             raise Obstacle("has ORDER BY")
-        self._order = _order_by_result(query, traced)
+        self._order = order_by_result(query, traced)
         self._order_matters = query.refuse_ties(root, trace.whole_groups) or bool(upsert)
         self._rendered, self._anchors = query.render(root), trace.anchors
         self._references = [each.reference for each in trace.anchors]
@@ -141,7 +93,7 @@ class ByKey:
         except Obstacle:
             return None
         shown = {anchor: query.session.select_pieces(own, query.versions[anchor].columns, PIECE)}
-        file = f"{PIECE} // {-(-len(own) // min(files, _MOST_FILES))}"
+        file = f"{PIECE} // {math.ceil(len(own) / min(files, _MOST_FILES))}"
         rows = f"SELECT * REPLACE ({file} AS {PIECE}) FROM ({query.sql(rendered, shown, self._names)})"
         return [file for own in write_apart(query.context, query.session, self._like, rows).values() for file in own]
 
@@ -202,25 +154,3 @@ class ByKey:
         ordered = query.render(select_from(table_named("__rows")) | {"modifiers": [order]})
         rows = f"WITH __rows AS ({query.session.select(content)}) {ordered.text}"
         return self._table(append.stored(query.context, query.session, self._like, rows))
-
-
-def _order_by_result(query: SlicedQuery, names: list[str]) -> Node | None:
-    """The query's ORDER BY, by the places of the result's columns, so that it can sort the stored rows."""
-    root = query.tree.root
-    if not (order := modifier(root, "ORDER")):
-        return None
-    select = query.tracer.select(root) if root["type"] == "SELECT_NODE" else None
-
-    def by_place(expression: Node) -> Node:
-        path = [fold(part) for part in expression.get("column_names", ())]
-        if len(path) == 1 and path[0] in names:
-            return position(names.index(path[0]) + 1)
-        if expression["class"] == "CONSTANT" or without_layout(expression) == _ALL_COLUMNS:
-            return expression
-        if select and select.outputs and not select.is_ambiguous(expression):
-            value = select.resolve(expression)
-            if value in select.values and OPEN not in walk(value):
-                return position(select.values.index(value) + 1)
-        raise Obstacle("is sorted by something other than its own columns")
-
-    return order | {"orders": [term | {"expression": by_place(term["expression"])} for term in order["orders"]]}

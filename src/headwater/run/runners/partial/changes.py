@@ -7,7 +7,7 @@ from headwater.run.runners.changed_rows import ChangedPieces, changed_pieces, ch
 from headwater.run.runners.partial.moved_rows import Gap, gaps, moved_rows
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.scan.sql.slicing.inlining import Path, Reference
-from headwater.scan.sql.slicing.tracing import Key, Link
+from headwater.scan.sql.slicing.traces import Key, Link
 from headwater.store import Built, StoredFile, Version, pieces
 from headwater.store.damage import fault_of
 

@@ -4,13 +4,15 @@ import contextlib
 
 from headwater.columns import Column
 from headwater.names import fold
-from headwater.run.runners.partial.by_key import ByKey, Upsert, key_columns
+from headwater.run.runners.partial.by_key import ByKey, Upsert
 from headwater.run.runners.partial.by_partials import ByPartials, aggregations
 from headwater.run.runners.partial.by_piece import ByPiece
+from headwater.run.runners.partial.changes import InFull
 from headwater.run.runners.partial.method import Method
 from headwater.run.runners.partial.query import SlicedQuery
+from headwater.run.runners.partial.result_columns import key_columns
 from headwater.scan.sql.slicing.nodes import Obstacle, modifier
-from headwater.scan.sql.slicing.tracing import Key
+from headwater.scan.sql.slicing.traces import Key
 from headwater.store import Version
 from headwater.store.states import Slicing
 
@@ -18,14 +20,24 @@ _FEW_GROUPS = 1 / 16  # for each row of a piece. With more, to combine partial r
 
 
 def choose(query: SlicedQuery, columns: list[Column], upsert: Upsert | None, present: Version | None) -> Method:
-    """Raises Obstacle if none does. To update `present`, it is the method that made it."""
+    """Raises Obstacle if none does. To update `present`, it is the method that made it, or else InFull is raised."""
     before = present.state.read(Slicing) if present else None
+    method = _method(query, columns, upsert, present, before)
+    if before and method.name != before.method:  # one method would not keep up what another remembers
+        raise InFull("its data now calls for other pieces")
+    return method
+
+
+def _method(
+    query: SlicedQuery, columns: list[Column], upsert: Upsert | None, present: Version | None, before: Slicing | None
+) -> Method:
     if upsert:
         key = [column for name in upsert.key for column in columns if fold(column.name) == fold(name)]
         return ByKey(query, columns, key, rows_per_row=None, upsert=upsert)
     if before and present and before.method == ByPartials.name:
         labels = {file["of"] for file in present.files if "is_memo" in file}
-        return ByPartials(query, columns, [each for each in aggregations(query) if each.label in labels])
+        if len(parts := [each for each in aggregations(query) if each.label in labels]) == len(labels):
+            return ByPartials(query, columns, parts)
     try:
         by_piece = ByPiece(query, columns)
     except Obstacle as obstacle:

@@ -6,7 +6,7 @@ from headwater.run.runners.partial.changes import InFull, Keys, keys_of
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.run.runners.row_marks import marked
 from headwater.scan.sql.slicing.inlining import Reference
-from headwater.scan.sql.slicing.tracing import Key, Link
+from headwater.scan.sql.slicing.traces import Key, Link
 from headwater.sql_text import identifier
 from headwater.store import parquet
 from headwater.store.pieces import pieces_of

@@ -14,7 +14,8 @@ from headwater.scan.sql.slicing.nodes import (
     own_expressions,
     transformed,
 )
-from headwater.scan.sql.slicing.tracing import Arm, Route, Tracer
+from headwater.scan.sql.slicing.traces import Arm, Route
+from headwater.scan.sql.slicing.tracing import Tracer
 from headwater.scan.sql.syntax import Node, walk
 
 PIECE = "__piece"

@@ -32,46 +32,11 @@ from headwater.scan.sql.slicing.nodes import (
     transformed,
 )
 from headwater.scan.sql.slicing.row_order import is_union_all
+from headwater.scan.sql.slicing.traces import Arm, Key, Link, Trace
 from headwater.scan.sql.syntax import Node, mixes_rows, walk
 
 # Equal values of these can give unequal results, as one month and 30 days do when added to a date.
 _LOOSE = re.compile("DOUBLE|FLOAT|INTERVAL|TIME WITH|VARIANT")
-
-
-class Key(NamedTuple):
-    """Values of each row of a table, as expressions over its own columns."""
-
-    reference: Reference
-    values: list[Node]
-
-    @property
-    def has_columns(self) -> bool:
-        return any("column_names" in node for node in walk(self.values))
-
-
-class Link(NamedTuple):
-    """The rows of `children` count only where their key is among those of the rows of `parents` that count."""
-
-    parents: list[Key]  # several where they are the sides of a UNION
-    children: list[Key]
-
-
-class Trace(NamedTuple):
-    anchors: list[Key]
-    links: list[Link]  # each after those that lead to its parents
-    whole_groups: list[Node]  # the queries each of whose groups goes into one slice only
-
-
-Route = list[tuple[Node, Node]]
-"""A way down a query: each SELECT with the table that it goes on in, and each UNION ALL with the side."""
-
-
-class Arm(NamedTuple):
-    """One way through the UNION ALLs of a query that takes rows one by one. The arms, in turn, give its rows."""
-
-    anchor: Reference | None  # None for a side of a UNION ALL that can only be computed whole
-    links: list[Link]
-    route: Route
 
 
 class Tables(NamedTuple):
