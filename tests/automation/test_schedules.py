@@ -72,7 +72,7 @@ def test_a_year_in_five_zones_with_two_daemons_and_restarts(ws, now):
             list(pool.map(Schedules.tick, pair))
     assert len(expected) == 5 * 365
     assert sorted(ran) == sorted(expected)
-    assert statuses(pair[0].history(limit=9999)) == ["SUCCESS"] * len(expected)
+    assert statuses(pair[0].history(limit=9999)) == ["SUCCESS"] * 5 * 31  # older ones are pruned
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_uneven_decimals_keep_a_step_incremental_until_two_would_merge(tmp_path)
     for number, value in [(2, "4.20"), (3, "5.5")]:
         put(ws, f"{number}.csv", f"a,b\n{value},y\n")
         reasons = {build.target_id: build.reason for build in ws.project.build().builds}
-        assert "incremental on 1 new row of `t`" in reasons["copied"]
+        assert f"redid 1 of {number} pieces" in reasons["copied"]
     assert ws.rows("copied") == [(2.5,), (3.1,), (4.2,), (5.5,)]
     put(ws, "4.csv", "a,b\n4.2,y\n")
     assert "holds both `4.20` and `4.2`" in ws.failure()
@@ -185,7 +185,7 @@ def test_a_cursor_sync_that_gained_rows_drives_an_append(tmp_path):
         database.execute("INSERT INTO t VALUES (3)")
     reasons = {build.target_id: build.reason for build in ws.project.build().builds}
     assert version(ws).parent == before.id
-    assert "incremental on 1 new row of `t`" in reasons["doubled"]
+    assert "reading 1 of 3 rows" in reasons["doubled"]
     assert ws.rows("doubled") == [(2,), (4,), (6,)]
 
 

@@ -317,7 +317,7 @@ def test_the_cursor_moves_on_in_a_database_that_is_never_idle(ws, pg, postgres):
             ws.build("below", target_only=True)
     assert counts == [9, 19, 20, 20, 20]
     ws.build("s")
-    assert "on 41 new rows" in ws.project.plan("below", target_only=True).steps[0].reason
+    assert "reading 41 of 50 rows" in ws.project.build("below", target_only=True).builds[0].reason
     assert ids(ws) == list(range(50))
 
 

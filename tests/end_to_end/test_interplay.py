@@ -47,7 +47,7 @@ def test_an_increment_follows_a_skip_by_column_and_gc(events):
     assert events.build() == {"events", "latest", "noted", "totals"}
     assert events.project.gc(retention="0s").versions
     put(events, 2, 20)
-    assert "incremental" in events.plan()["big"]
+    assert "redoes only what the change touches" in events.plan()["big"]
     events.build()
     assert events.rows("ids") == [(1,), (2,)]
     assert events.rows("totals") == [(30, "b")]

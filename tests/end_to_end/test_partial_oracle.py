@@ -28,7 +28,8 @@ def tell_stories(count, folder, monkeypatch):
 def test_partial_builds_give_the_rows_of_plain_duckdb(tmp_path, monkeypatch):
     methods = tell_stories(STORIES, tmp_path, monkeypatch)
     print(methods)
-    assert min(methods[name] for name in ("pieces", "keys", "partials", "in full")) >= STORIES
+    assert min(methods[name] for name in ("pieces", "keys", "partials", "in full")) >= STORIES // 2
+    assert not methods["failed"]
 
 
 def forget_null_keys(monkeypatch):

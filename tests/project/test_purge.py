@@ -123,8 +123,7 @@ def test_a_growing_source_and_an_incremental_step_go_on(ws):
     ws.write("in/4.csv", "id,name\n4,n4\n")
     ws.build("people")
     ws.project.purge("people")
-    assert "1 new row" in ws.plan()["loud"]
-    ws.build()
+    assert "as the `people` that it last saw is gone" in ws.project.build().builds[0].reason
     assert ws.rows("loud") == [(n, f"N{n}") for n in (1, 2, 3, 4)]
 
 

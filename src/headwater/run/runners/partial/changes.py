@@ -92,7 +92,7 @@ class Changes:
             if new.digest == digest:
                 return None
             old = versions.get(reader.inputs[name]) if name in reader.inputs else None
-            if not old or old.digest != digest:
+            if not old or old.digest != digest or not old.columns:  # purge leaves a record with none
                 raise InFull(f"the `{name}` that it last saw is gone")
             if (new.view or old.view) and {**old.recipe, "inputs": None} != {**new.recipe, "inputs": None}:
                 raise InFull(f"the view `{name}` changed")
