@@ -8,7 +8,7 @@ import pytest
 from partial_oracle import DIFFERS, Story, shrink_pieces
 
 from headwater.run.runners.partial import changes
-from headwater.scan.sql.slicing import joins, tracing
+from headwater.scan.sql.slicing import tracing
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +42,8 @@ def overlook_rows_that_went(monkeypatch):
     monkeypatch.setattr(changes, "changed_pieces", lambda old, new: real(old, new)._replace(removed=[]))
 
 
-def take_a_left_join_for_an_inner_one(monkeypatch):
-    monkeypatch.setitem(joins._SIDES, "LEFT", joins._SIDES["INNER"])
+def overlook_the_other_side_of_joins(monkeypatch):
+    monkeypatch.setattr(changes.Changes, "joins_to_changes", lambda self, reference, links: ())
 
 
 def slice_across_groups(monkeypatch):
@@ -51,7 +51,7 @@ def slice_across_groups(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "mistake", [forget_null_keys, overlook_rows_that_went, take_a_left_join_for_an_inner_one, slice_across_groups]
+    "mistake", [forget_null_keys, overlook_rows_that_went, overlook_the_other_side_of_joins, slice_across_groups]
 )
 def test_the_oracle_catches_a_mistake(mistake, tmp_path, monkeypatch):
     mistake(monkeypatch)

@@ -145,7 +145,8 @@ class Story:
                 self.change()
             match rng.choice(["build"] * 5 + ["branch", "rollback", "gc", "lag"]):
                 case "branch":
-                    self.build(*SOURCES, *self.models, branch=(branch := f"try{number}"))
+                    project.branches.fork(branch := f"try{number}")
+                    self.build(*SOURCES, *self.models, branch=branch)
                     self.compare(branch)
                     project.branches.merge(branch) if rng.random() < 0.5 else project.branches.drop(branch)
                     self.change()

@@ -98,13 +98,20 @@ class ByKey:
         return [file for own in write_apart(query.context, query.session, self._like, rows).values() for file in own]
 
     def _has_local_keys(self, own: list[pieces.Piece]) -> bool:
-        """Whether two pieces that lie far apart share few keys. Else a change would touch every file anyway."""
+        """Whether pieces that lie far apart share few keys. Else a change would touch every file anyway.
+
+        Two pairs are tried, as one may well be the same days of two feeds.
+        """
+        return any(self._shared_keys(own[0], own[at]) < _MOST_SHARED_KEYS for at in (len(own) // 3, -1))
+
+    def _shared_keys(self, *pair: pieces.Piece) -> float:
+        """As a share of a sample of their keys."""
         query, (anchor, values) = self._query, self._anchors[0]
-        rows = query.session.select_pieces([own[0], own[len(own) // 2]], query.versions[anchor].columns, PIECE)
+        rows = query.session.select_pieces(pair, query.versions[anchor].columns, PIECE)
         hashes = f"SELECT hash({', '.join(query.expressions(values))}) AS key, {PIECE} FROM ({rows})"
         keys = f"SELECT min({PIECE}) <> max({PIECE}) AS is_shared FROM ({hashes}) WHERE key % 4 = 0 GROUP BY key"
         ((share,),) = query.session.cursor.execute(f"SELECT avg(is_shared::INTEGER) FROM ({keys})").fetchall()
-        return bool((share or 0) < _MOST_SHARED_KEYS)
+        return float(share or 0)
 
     def update(self, present: Version) -> Made:
         query, context, session = self._query, self._query.context, self._query.session

@@ -39,8 +39,8 @@ class Aggregation:
             raise Obstacle("has a collation")
         self._split = split(select, query.tracer, [column.name for column in query.describe(select)], self.label)
         partial = self._split.partial
-        query.refuse_ties(partial)
         arms = query.tracer.arms_of_from(partial)
+        query.refuse_ties(partial)  # last, as it may read the data
         self.arms = [ArmRunner(query, partial, arm, f"{self.label} arm {at}") for at, arm in enumerate(arms)]
         self._numbered = {arm.label: arm.numbered(groups_by_piece=True) for arm in self.arms if arm.anchor}
         self._no_rows = query.without_rows(query.render(partial))
