@@ -105,12 +105,13 @@ class ByKey:
         return any(self._shared_keys(own[0], own[at]) < _MOST_SHARED_KEYS for at in (len(own) // 3, -1))
 
     def _shared_keys(self, *pair: pieces.Piece) -> float:
-        """As a share of a sample of their keys."""
+        """As a share of the keys of the one that has fewer, in a sample."""
         query, (anchor, values) = self._query, self._anchors[0]
         rows = query.session.select_pieces(pair, query.versions[anchor].columns, PIECE)
         hashes = f"SELECT hash({', '.join(query.expressions(values))}) AS key, {PIECE} FROM ({rows})"
-        keys = f"SELECT min({PIECE}) <> max({PIECE}) AS is_shared FROM ({hashes}) WHERE key % 4 = 0 GROUP BY key"
-        ((share,),) = query.session.cursor.execute(f"SELECT avg(is_shared::INTEGER) FROM ({keys})").fetchall()
+        keys = f"SELECT min({PIECE}) = 0 AS a, max({PIECE}) = 1 AS b FROM ({hashes}) WHERE key % 4 = 0 GROUP BY key"
+        shared = f"SELECT count_if(a AND b) / greatest(least(count_if(a), count_if(b)), 1) FROM ({keys})"
+        ((share,),) = query.session.cursor.execute(shared).fetchall()
         return float(share or 0)
 
     def update(self, present: Version) -> Made:
