@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from headwater.columns import Column
 from headwater.names import fold
-from headwater.plan.fingerprint import Inputs
+from headwater.plan.fingerprint import Inputs, are_alike_but_for, are_outputs_of
 from headwater.programs import ALL_COLUMNS, ColumnUse
 from headwater.store import Built, Recipe, Store, Version
 from headwater.transforms import Transform
@@ -23,8 +23,8 @@ def comparisons(
 ) -> list[Comparison]:
     """What would prove the present outputs right for these inputs. Empty where the catalog alone rules that out."""
     output = present[0]
-    only_inputs_differ = {**output.recipe, "inputs": None} == {**recipe, "inputs": None}
-    are_from_one_run = all((each.fingerprint, each.slot) == (output.fingerprint, at) for at, each in enumerate(present))
+    only_inputs_differ = are_alike_but_for(output.recipe, recipe, "inputs")
+    are_from_one_run = are_outputs_of(present, output.fingerprint)
     if transform.traits.is_view or output.observed.always or not only_inputs_differ or not are_from_one_run:
         return []
     found = []

@@ -122,6 +122,16 @@ def fingerprint(transform: Transform, recipe: Recipe) -> str:
     return digests.of_value(recipe)
 
 
+def are_alike_but_for(old: Recipe, new: Recipe, *parts: str) -> bool:
+    ignored = dict.fromkeys(parts)
+    return {**old, **ignored} == {**new, **ignored}
+
+
+def are_outputs_of(versions: Sequence[Built], fingerprint: str) -> bool:
+    """Whether each is, in its place, an output of a run with this fingerprint."""
+    return all((each.fingerprint, each.slot) == (fingerprint, at) for at, each in enumerate(versions))
+
+
 def differences(transform: Transform, old: Recipe, new: Recipe) -> Iterator[Cause]:
     if old["scheme"] != new["scheme"]:
         yield Cause(Why.OTHER_RELEASE)

@@ -1,6 +1,7 @@
 """Whether a step that must run may redo only what the change touches. How much that is, its runner finds out."""
 
 from headwater.graph import Graph
+from headwater.plan.fingerprint import are_alike_but_for, are_outputs_of
 from headwater.plan.reasons import Cause, Why
 from headwater.plan.verdict import Run
 from headwater.store import Version
@@ -29,13 +30,13 @@ def with_extent(transform: Transform, run: Run, present: list[Version], graph: G
     output, slicing = present[0], _slicing(present)
     if not slicing and not work.in_pieces:  # it is too small for the question to arise
         return in_full
-    if {**output.recipe, "inputs": None, "files": None} != {**work.recipe, "inputs": None, "files": None}:
+    if not are_alike_but_for(output.recipe, work.recipe, "inputs", "files"):
         return in_full._replace(extent=Cause(Why.IN_FULL))
     if transform.always or output.observed.always:
         why = Cause(Why.IS_UNSTEADY)
     elif output.recipe["files"] != work.recipe["files"]:
         why = Cause(Why.READS_FILES_BY_PATH)
-    elif any((each.fingerprint, each.slot) != (output.fingerprint, at) for at, each in enumerate(present)):
+    elif not are_outputs_of(present, output.fingerprint):
         why = Cause(Why.OUTPUTS_FROM_DIFFERENT_RUNS)
     elif not slicing:
         why = Cause(Why.NOT_IN_PIECES_YET)

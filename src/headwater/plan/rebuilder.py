@@ -13,7 +13,16 @@ from headwater.names import DatasetName
 from headwater.plan import holds
 from headwater.plan.columns import comparisons
 from headwater.plan.experiments import has_other_variables, overrides_of, relabelled
-from headwater.plan.fingerprint import SCHEME, Inputs, Matches, differences, fingerprint, match_files, recipe_of
+from headwater.plan.fingerprint import (
+    SCHEME,
+    Inputs,
+    Matches,
+    are_outputs_of,
+    differences,
+    fingerprint,
+    match_files,
+    recipe_of,
+)
 from headwater.plan.history import discarded_by, is_history, lost_files, undecided
 from headwater.plan.increments import InFull, added_rows
 from headwater.plan.policy import BuildPolicy
@@ -158,7 +167,7 @@ class Rebuilder:
             return Run(reason, work._replace(is_forced=True, full_refresh=True))
         if transform in self.policy.forced:
             return Run((Cause(Why.FORCED),), work._replace(is_forced=True))
-        if present and all((each.fingerprint, each.slot) == (work.fingerprint, at) for at, each in enumerate(present)):
+        if present and are_outputs_of(present, work.fingerprint):
             if always := transform.always or present[0].observed.always:
                 return Run((Cause(Why.ALWAYS, text=always),), work, is_routine=True)
             if transform.traits.writes_outside and (cause := self._why_export_is_due(transform, present[0])):

@@ -12,7 +12,7 @@ from headwater.names import DatasetName
 from headwater.run.engines.shared import Engines
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.run.scheduler import Attempt
-from headwater.store import Content, StoredFile
+from headwater.store import Content, StoredFile, parquet
 from headwater.store.versions import table_of
 lazy from headwater.run.engines.duckdb.engine import Session
 lazy from headwater.run.engines.duckdb.errors import as_step_errors
@@ -45,6 +45,10 @@ class StepContext:
     def keep(self, dataset: DatasetName, written: Written) -> Content:
         """Move what `session.write` wrote into the store."""
         return self.keep_files(dataset, written.columns, [(written.path, written.rows)])
+
+    def keep_empty(self, dataset: DatasetName, columns: list[Column], session: Session) -> Content:
+        """A table with no rows. It has a file all the same, for the readers that take its columns from that."""
+        return self.keep(dataset, session.write(parquet.select([], columns)))
 
     def keep_files(self, dataset: DatasetName, columns: list[Column], files: Iterable[tuple[str, int]]) -> Content:
         """The same for Parquet files in scratch space, each given with its count of rows."""

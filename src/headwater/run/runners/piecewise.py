@@ -8,7 +8,7 @@ from headwater import digests
 from headwater.run.engines.duckdb.engine import Session
 from headwater.run.runners import append
 from headwater.run.runners.context import StepContext
-from headwater.store import Content, StoredFile, Version, parquet
+from headwater.store import Content, StoredFile, Version
 from headwater.store.pieces import Piece
 from headwater.store.versions import table_of
 from headwater.wording import counted
@@ -60,8 +60,7 @@ def assemble(
         own = [made[part.tag] for part in its_parts]
         names += [file["name"] for file in own if file["rows"]]
         files.append(append.joined(context, session, like, own) | {"of": whole.tag})
-    if not files:  # a table always has one, for the readers that take its columns from it
-        files = context.keep(like.dataset, session.write(parquet.select([], like.columns))).files
+    files = files or context.keep_empty(like.dataset, like.columns, session).files
     content = replace(table_of(like.dataset, like.columns, [file for file in files if file["rows"]]), files=files)
     if present and (before := [file["name"] for file in present.row_files if file["rows"]]) == names[: len(before)]:
         return replace(content, parent=present.id)

@@ -20,7 +20,7 @@ from headwater.run.runners.parallel import write_all
 from headwater.run.runners.protocol import StepRequest, StepResult
 from headwater.run.runners.source_parts import Part, Place, SourceState
 from headwater.run.runners.source_storage import SourceStorage
-from headwater.store import Content, StoredFile, Version, parquet
+from headwater.store import Content, StoredFile, Version
 from headwater.store.states import SavedState
 from headwater.store.versions import table_of
 from headwater.wording import counted
@@ -143,7 +143,7 @@ class _Loader:
         content = table_of(target, table.columns, [block.file for block in blocks if block.file])
         self._storage.store(content.files)
         if not content.files:
-            content = self._context.keep(target, self._session.write(parquet.select([], table.columns)))
+            content = self._context.keep_empty(target, table.columns, self._session)
         if present and known and table.columns == present.columns:
             before, now = source_parts.row_ids(known), source_parts.row_ids(table.places)
             if now[: len(before)] == before:

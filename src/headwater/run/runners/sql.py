@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+from headwater.plan.fingerprint import are_alike_but_for
 from headwater.programs import Program
 from headwater.run.engines.duckdb.engine import Session
 from headwater.run.engines.duckdb.prepared import Prepared, SqlCode
@@ -62,7 +63,7 @@ def _was_too_small(request: StepRequest) -> bool:
     work, present = request.work, request.present.get(request.target)
     if not present or present.state.read(Slicing) or work.in_pieces or work.is_forced or request.transform.always:
         return False
-    return {**present.recipe, "inputs": None} == {**work.recipe, "inputs": None}
+    return are_alike_but_for(present.recipe, work.recipe, "inputs")
 
 
 def _tables(inputs: Iterable[Built], store: Store) -> list[Built]:

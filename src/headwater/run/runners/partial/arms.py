@@ -1,13 +1,13 @@
 """One arm of a query that takes rows one by one: its slices, which of them are stale, and SQL for their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 from headwater.columns import Column
 from headwater.run.runners.partial.changes import Changes, usable
 from headwater.run.runners.partial.narrowing import Narrowing
 from headwater.run.runners.partial.query import Rendered, Shown, SlicedQuery
-from headwater.run.runners.piecewise import Slice
+from headwater.run.runners.piecewise import Slice, without_repeats
 from headwater.run.runners.row_marks import marked
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, only_arm
 from headwater.scan.sql.slicing.traces import Arm
@@ -35,6 +35,17 @@ class ArmRunner:
     def slices(self) -> list[Slice]:
         pieces = pieces_of(self._query.versions[self.anchor]) if self.anchor else [None]
         return [Slice(self.label, piece) for piece in pieces]
+
+    def due(
+        self, slices: Sequence[Slice], done: Container[str], changes: Changes | None
+    ) -> tuple[list[Slice], str | None]:
+        """Each slice, once, whose tag is not among those `done` before or that is stale. If all are, also why."""
+        needed = without_repeats(slices)
+        new = [each for each in needed if each.tag not in done]
+        if not changes:
+            return new, None
+        stale, why_all = self.stale(changes, [each for each in needed if each.tag in done])
+        return without_repeats(new + stale), why_all
 
     def stale(self, changes: Changes, known: Sequence[Slice]) -> tuple[list[Slice], str | None]:
         """Of the slices that were done before, those that a change in another table touches. If all, also why."""

@@ -11,13 +11,13 @@ from headwater.run.runners.partial.method import Made
 from headwater.run.runners.partial.narrowing import Narrowing
 from headwater.run.runners.partial.query import SlicedQuery
 from headwater.run.runners.partial.result_columns import order_by_result, refuse_inexact, traced_names
-from headwater.run.runners.partial.writing import file_of, write_apart
+from headwater.run.runners.partial.writing import write_apart
 from headwater.run.runners.row_marks import pieces_with_keys
 from headwater.scan.sql.slicing.nodes import Obstacle, modifier, select_from, table_named
 from headwater.scan.sql.slicing.rewriting import PIECE, carrying_piece, route_to
 from headwater.scan.sql.syntax import Node
 from headwater.sql_text import identifier
-from headwater.store import Content, StoredFile, Version, parquet, pieces
+from headwater.store import Content, StoredFile, Version, pieces
 from headwater.store.versions import same_rows, table_of
 from headwater.wording import counted
 
@@ -73,7 +73,7 @@ class ByKey:
 
     def _table(self, files: list[StoredFile]) -> Content:
         query, like = self._query, self._like
-        files = files or [file_of(query.context, like, query.session.write(parquet.select([], like.columns)))]
+        files = files or query.context.keep_empty(like.dataset, like.columns, query.session).files
         return table_of(like.dataset, like.columns, append.compacted(query.context, query.session, like, files))
 
     def _clustered(self) -> list[StoredFile] | None:

@@ -73,11 +73,8 @@ class Aggregation:
         known = {tag for (tag,) in session.cursor.execute(f"SELECT DISTINCT __tag FROM ({stored})").fetchall()}
         done, why_all = [], None
         for arm in self.arms:
-            needed = piecewise.without_repeats(arm.slices)
-            due = [each for each in needed if each.tag not in known]
-            if changes:
-                stale, why = arm.stale(changes, [each for each in needed if each.tag in known])
-                due, why_all = piecewise.without_repeats(due + stale), why_all or why
+            due, why = arm.due(arm.slices, known, changes)
+            why_all = why_all or why
             if due:
                 session.cursor.execute(f"INSERT INTO {table} {self._partials(arm, due)}")
             done += due

@@ -13,7 +13,7 @@ from headwater.run.runners.partial.query import Shown, SlicedQuery
 from headwater.run.runners.partial.writing import file_of, write_apart
 from headwater.run.runners.piecewise import Slice
 from headwater.scan.sql.slicing.nodes import Obstacle
-from headwater.store import Content, StoredFile, Version, parquet, pieces
+from headwater.store import Content, StoredFile, Version, pieces
 from headwater.store.versions import table_of
 
 
@@ -53,11 +53,8 @@ class ByPiece:
         why_all = None
         for arm in self.arms:
             own = [(each, each.parts(made)) for each in arm.slices]
-            needed = piecewise.without_repeats([part for _, its_parts in own for part in its_parts])
-            due = [each for each in needed if each.tag not in made]
-            if changes:
-                stale, why = arm.stale(changes, [each for each in needed if each.tag in made])
-                due, why_all = piecewise.without_repeats(due + stale), why_all or why
+            due, why = arm.due([part for _, its_parts in own for part in its_parts], made, changes)
+            why_all = why_all or why
             made |= zip((each.tag for each in due), self._make(arm, due), strict=True)
             parts += own
             done += due
@@ -88,8 +85,8 @@ class ByPiece:
         query, session = self._query, self._query.session
         rows = arm.numbered_sql(arm.numbered(), due, shown, [column.name for column in self._columns])
         apart = write_apart(query.context, session, self._like, rows)
-        empty = file_of(query.context, self._like, session.write(parquet.select([], self._columns)))
-        return [append.joined(query.context, session, self._like, apart.get(at, [empty])) for at in range(len(due))]
+        empty = query.context.keep_empty(self._like.dataset, self._columns, session).files
+        return [append.joined(query.context, session, self._like, apart.get(at, empty)) for at in range(len(due))]
 
 
 def _is_large(side_rows: int, slices: Sequence[Slice]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from headwater.plan.fingerprint import are_alike_but_for
 from headwater.run.runners.changed_rows import ChangedPieces, changed_pieces, changed_rows
 from headwater.run.runners.partial.moved_rows import Gap, gaps, moved_rows
 from headwater.run.runners.partial.query import SlicedQuery
@@ -94,7 +95,7 @@ class Changes:
             old = versions.get(reader.inputs[name]) if name in reader.inputs else None
             if not old or old.digest != digest or not old.columns:  # purge leaves a record with none
                 raise InFull(f"the `{name}` that it last saw is gone")
-            if (new.view or old.view) and {**old.recipe, "inputs": None} != {**new.recipe, "inputs": None}:
+            if (new.view or old.view) and not are_alike_but_for(old.recipe, new.recipe, "inputs"):
                 raise InFull(f"the view `{name}` changed")
             reader = old
         return reader
